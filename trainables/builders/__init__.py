@@ -1,0 +1,1 @@
+"""Runs keras-tuner builders and HyperModels, unchanged, on the tuned code path."""

@@ -1,0 +1,75 @@
+"""The trainable for Keras image classifiers: the tuned code path."""
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import keras
+
+from trainables import weights
+from trainables.batches import EvaluationBatches, TrainingBatches
+from trainables.data.splits import SearchData
+from trainables.hardware import Hardware
+from trainables.recipes import Recipe
+
+WEIGHTS_FILE = "weights.npz"
+_STEPS_PER_CALL = 32
+
+
+def fresh_session(precision: str, seed: int) -> None:
+    keras.backend.clear_session()
+    keras.config.set_dtype_policy(precision)  # after clearing, which resets it
+    keras.utils.set_random_seed(seed)
+
+
+class Classifier:
+    def __init__(
+        self, recipe: Recipe, data: SearchData, hardware: Hardware, seed: int, max_epochs: int
+    ) -> None:
+        fresh_session(hardware.precision, seed)
+        self._recipe, self._data, self._seed = recipe, data, seed
+        model, self._encode = recipe.build(data.shape)
+        self.model = model
+        recipe.prepare(model, data, max_epochs)
+        model.steps_per_execution = _STEPS_PER_CALL
+        # On a CPU, XLA replaces oneDNN's convolutions with slower ones.
+        model.jit_compile = "auto" if hardware.gpus or keras.backend.backend() == "jax" else False
+        model.optimizer.build(model.trainable_variables)  # a checkpoint may load before any step
+        self._val_losses: list[float] = []
+
+    def train_epoch(self, epoch: int) -> Mapping[str, float]:
+        values = self._recipe.values
+        metrics = self._recipe.fit(
+            self.model,
+            TrainingBatches(self._data.train, self._encode, values, self._seed, epoch),
+            EvaluationBatches(self._data.validation, self._encode),
+        )
+        self._val_losses.append(float(metrics.get("val_loss", math.nan)))
+        wait, patience = self._epochs_since_best(), values["plateau_patience"]
+        if patience and wait and wait % patience == 0:
+            self.model.optimizer.learning_rate *= values["plateau_factor"]
+        return metrics
+
+    def should_stop(self) -> bool:
+        patience = self._recipe.values["patience"]
+        return patience is not None and self._epochs_since_best() >= patience
+
+    def _epochs_since_best(self) -> int:
+        return len(self._val_losses) - 1 - self._val_losses.index(min(self._val_losses))
+
+    def save(self, directory: Path) -> None:
+        weights.save(self.model.weights, directory / WEIGHTS_FILE)
+        weights.save(self._training_state(), directory / "training.npz")
+        (directory / "val_losses.json").write_text(json.dumps(self._val_losses))
+
+    def load(self, directory: Path) -> None:
+        weights.load(self.model.weights, directory / WEIGHTS_FILE)
+        weights.load(self._training_state(), directory / "training.npz")
+        self._val_losses = json.loads((directory / "val_losses.json").read_bytes())
+
+    def _training_state(self) -> list[keras.Variable]:
+        """The optimizer's slots, and dropout's random state, which `save_weights` omits."""
+        known = {id(weight) for weight in self.model.weights}
+        seeds = [variable for variable in self.model.variables if id(variable) not in known]
+        return [*seeds, *self.model.optimizer.variables]

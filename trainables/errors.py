@@ -1,0 +1,16 @@
+"""The error for input that the user must mend."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Bad config, data or arguments. The message says where, what and how to mend it."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The tail of a message about an unknown word: its near match, or else every choice."""
+    choices = list(known)
+    if close := get_close_matches(word.lower(), choices, n=1):
+        return f"did you mean {close[0]}?"
+    return f"choose from {', '.join(choices)}"

@@ -1,0 +1,216 @@
+"""Each built-in parameter, declared once. Validation and the docs' tables derive from this."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from trainables.errors import InputError, suggestion
+
+Values = Mapping[str, Any]
+
+METRICS = ("loss", "accuracy", "val_loss", "val_accuracy")
+_LAYER_NAME = re.compile(r"(\w+)_([1-9]\d{0,2})")
+
+
+@dataclass(frozen=True)
+class Reader:
+    """When a parameter is read. `inputs` are glob patterns of the names that `test` looks at."""
+
+    text: str
+    inputs: tuple[str, ...]
+    test: Callable[[Values], bool]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: type
+    default: Any
+    help: str
+    least: float | None = None
+    above: float | None = None
+    below: float | None = None
+    choices: tuple[str, ...] = ()
+    read_when: Reader | None = None
+    # For a parameter that `<name>_<n>` sets for one layer: how many such layers there are.
+    layers: tuple[str, ...] = ()
+
+    @property
+    def allowed(self) -> str:
+        if self.choices:
+            return ", ".join(self.choices)
+        if self.kind is bool:
+            return "true or false"
+        bounds = {"at least": self.least, "above": self.above, "below": self.below}
+        limits = " and ".join(f"{word} {at:g}" for word, at in bounds.items() if at is not None)
+        return f"{'a whole number' if self.kind is int else 'a number'}, {limits}"
+
+    def clean(self, value: Any) -> Any:
+        """The value in its declared type and spelling."""
+        if value is None and self.default is None:
+            return None
+        if self.choices:
+            if (word := str(value).strip().lower()) in self.choices:
+                return word
+            raise InputError(f"{value} is not known; {suggestion(word, self.choices)}")
+        if self.kind is bool and isinstance(value, bool):
+            return value
+        if self.kind is not bool and self._admits(value):
+            return self.kind(value)
+        raise InputError(f"got {value!r}, but it must be {self.allowed}")
+
+    def _admits(self, value: Any) -> bool:
+        return (
+            type(value) in (int, float)
+            and (self.kind is float or value == int(value))
+            and (self.least is None or value >= self.least)
+            and (self.above is None or value > self.above)
+            and (self.below is None or value < self.below)
+        )
+
+
+def _layer_count(parameter: Parameter, values: Values) -> int:
+    count = 1
+    for name in parameter.layers:
+        count *= values[name]
+    return count
+
+
+def _per_layer(parameter: Parameter) -> Parameter:
+    """The shared value is read only while some layer has none of its own."""
+    name = parameter.name
+
+    def test(values: Values) -> bool:
+        count = _layer_count(parameter, values)
+        return any(f"{name}_{n}" not in values for n in range(1, count + 1))
+
+    text = f"some layer has no {name}_N"
+    return replace(parameter, read_when=Reader(text, (*parameter.layers, f"{name}_*"), test))
+
+
+def _one_layer(shared: Parameter, number: int) -> Parameter:
+    text = f"{' x '.join(shared.layers)} is at least {number}"
+    reader = Reader(text, shared.layers, lambda values: _layer_count(shared, values) >= number)
+    return replace(shared, name=f"{shared.name}_{number}", read_when=reader, layers=())
+
+
+def _among(name: str, *choices: str) -> Reader:
+    return Reader(f"{name} is {' or '.join(choices)}", (name,), lambda v: v[name] in choices)
+
+
+def _at_least(name: str, bound: int) -> Reader:
+    return Reader(f"{name} is at least {bound}", (name,), lambda v: bool(v[name] >= bound))
+
+
+_FLAT_RATE = Reader(
+    "schedule is constant and warmup is 0",
+    ("schedule", "warmup"),
+    lambda v: v.get("schedule", "constant") == "constant" and not v.get("warmup"),
+)
+_ON_PLATEAU = Reader(
+    "plateau_patience is set", ("plateau_patience",), lambda v: v["plateau_patience"] is not None
+)
+
+# fmt: off
+LOOP = (
+    Parameter("batch_size", int, 32, "Images in each training step", least=1),
+    Parameter("flip", bool, False, "Mirror each image left to right in every other epoch"),
+    Parameter("shift", int, 0, "Move each image by up to this many pixels each way", least=0),
+    Parameter("patience", int, None, "Finish after this many epochs with no lower val_loss",
+              least=1),
+    Parameter("plateau_patience", int, None,
+              "Lower the rate after each this many epochs with no lower val_loss", least=1,
+              read_when=_FLAT_RATE),
+    Parameter("plateau_factor", float, 0.1, "What a plateau multiplies the rate by", above=0,
+              below=1, read_when=_ON_PLATEAU),
+)
+
+OPTIMIZATION = (
+    Parameter("optimizer", str, "adam", "The update rule",
+              choices=("sgd", "adam", "adamw", "rmsprop", "muon")),
+    Parameter("learning_rate", float, 1e-3, "The peak learning rate", above=0),
+    Parameter("momentum", float, None, "Unset, it is 0.7 for muon and 0 otherwise", least=0,
+              below=1, read_when=_among("optimizer", "sgd", "rmsprop", "muon")),
+    Parameter("muon_scale", float, 25.0, "Muon's rate on kernels, as a multiple of learning_rate",
+              above=0, read_when=_among("optimizer", "muon")),
+    Parameter("weight_decay", float, None,
+              "Decoupled decay of kernels; unset, it is 0.004 for adamw and 0 otherwise", least=0),
+    Parameter("schedule", str, "constant", "How the rate falls to 0 by max_epochs, if at all",
+              choices=("constant", "linear", "cosine")),
+    Parameter("warmup", float, 0.0, "The share of all steps over which the rate first rises",
+              least=0, below=1),
+    Parameter("label_smoothing", float, 0.0, "The share of each label spread over all classes",
+              least=0, below=1),
+)
+
+_LAYERS = (
+    Parameter("activation", str, "relu", "The hidden layers' activation",
+              choices=("relu", "leaky_relu", "elu", "gelu", "silu", "tanh", "sigmoid")),
+    Parameter("dropout", float, 0.0, "Dropout before each dense layer", least=0, below=1),
+    Parameter("blocks", int, 3, "Blocks of convolutions, each with one 2x2 pooling", least=1),
+)
+
+_CNN = (
+    Parameter("convs_per_block", int, 1, "Convolutions in each block", least=1),
+    _per_layer(Parameter("width", int, 32, "Filters in each convolution", least=1,
+                         layers=("blocks", "convs_per_block"))),
+    Parameter("kernel_size", int, 3, "The side of each convolution's kernel", least=1),
+    Parameter("padding", str, "same", "valid leaves convolutions unpadded",
+              choices=("same", "valid")),
+    Parameter("pooling", str, "max", "The kind of pooling", choices=("max", "average")),
+    Parameter("inner_activation", bool, True, "Activate between the convolutions of a block",
+              read_when=_at_least("convs_per_block", 2)),
+    Parameter("batch_norm", bool, False, "Batch normalisation before each activation"),
+    Parameter("dense_layers", int, 1, "Hidden dense layers", least=0),
+    _per_layer(Parameter("units", int, 128, "Units in each hidden dense layer", least=1,
+                         layers=("dense_layers",))),
+)
+
+_FAST_CNN = (
+    Parameter("width", int, 32, "Filters in the first block", least=1),
+    Parameter("growth", float, 2.0, "Filters in the later blocks, as a multiple of width",
+              above=0, read_when=_at_least("blocks", 2)),
+    Parameter("stem_stride", int, 1, "The whitening layer's stride; 2 quarters the arithmetic",
+              least=1),
+)
+# fmt: on
+
+
+class Parameters:
+    """The parameters that one model reads."""
+
+    def __init__(self, *declared: Parameter, **defaults: Any) -> None:
+        self.declared = {
+            p.name: replace(p, default=defaults.get(p.name, p.default)) for p in declared
+        }
+
+    def find(self, name: str) -> Parameter | None:
+        if (match := _LAYER_NAME.fullmatch(name)) and name not in self.declared:
+            shared = self.declared.get(match[1])
+            return _one_layer(shared, int(match[2])) if shared and shared.layers else None
+        return self.declared.get(name)
+
+    def with_defaults(self, params: Values) -> dict[str, Any]:
+        return {name: p.default for name, p in self.declared.items()} | dict(params)
+
+
+MODELS = {
+    "cnn": Parameters(*_LAYERS, *_CNN, *OPTIMIZATION, *LOOP),
+    "fast_cnn": Parameters(
+        *_LAYERS,
+        *_FAST_CNN,
+        *OPTIMIZATION,
+        *LOOP,
+        optimizer="muon",
+        learning_rate=8e-3,
+        muon_scale=6.0,
+        schedule="linear",
+        warmup=0.05,
+        label_smoothing=0.1,
+        batch_size=128,
+    ),
+}
+
+# keras-tuner's own HyperModels, which declare their parameters as any builder does.
+APPLICATIONS = {"hyper_resnet": "HyperResNet", "hyper_xception": "HyperXception"}
