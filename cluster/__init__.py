@@ -1,0 +1,1 @@
+"""Orchestration of studies. The Python API is `cluster.study`."""

@@ -1,0 +1,1 @@
+"""What a study found. Everything here works from the store."""

@@ -1,0 +1,41 @@
+"""The leaderboard."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from cluster.config.schema import Objective
+from cluster.store.records import Status, Trial
+
+
+@dataclass(frozen=True)
+class Result:
+    trial: int
+    status: Status
+    params: dict[str, Any]
+    epochs: int
+    best_epoch: int | None
+    score: float | None
+    history: list[dict[str, float | None]]
+    reason: str | None
+
+    @classmethod
+    def of(cls, trial: Trial, objective: Objective) -> "Result":
+        return cls(
+            trial=trial.number,
+            status=trial.status,
+            params=trial.params,
+            epochs=len(trial.epochs),
+            best_epoch=trial.best_epoch(objective),
+            score=trial.score(objective),
+            history=[epoch.metrics for epoch in trial.epochs],
+            reason=trial.reason,
+        )
+
+
+def ranked(trials: Iterable[Trial], objective: Objective) -> list[Trial]:
+    return sorted(trials, key=lambda trial: trial.standing(objective))
+
+
+def leaderboard(trials: Iterable[Trial], objective: Objective) -> list[Result]:
+    return [Result.of(trial, objective) for trial in ranked(trials, objective)]

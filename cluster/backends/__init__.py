@@ -1,0 +1,1 @@
+"""The libraries that distribute trials. Their modules load only in child processes."""

@@ -1,0 +1,84 @@
+"""Starts the chief's and the workers' processes. This module itself does not load keras-tuner."""
+
+import math
+import secrets
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from cluster.backends.keras_tuner.endpoint import Endpoint
+from cluster.processes import Child, DiedError, Log
+from cluster.runner.workshop import Job
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a machine's workers need in order to join a chief."""
+
+    location: str
+    data_path: str | None
+    endpoint: Endpoint
+    name: str = "tuner"
+    wait: float = math.inf
+
+
+def launch_chief(job: Job, endpoint: Endpoint, env: Mapping[str, str], log: Log) -> Child:
+    env = {**env, "CUDA_VISIBLE_DEVICES": ""}
+    return Child("cluster.backends.keras_tuner.chief:search", (job, endpoint), env, log)
+
+
+class Workers:
+    """Keeps a worker process alive in each slot. Each slot has an environment of its own."""
+
+    def __init__(
+        self, assignment: Assignment, slots: Sequence[Mapping[str, str]], log: Log
+    ) -> None:
+        self._assignment, self._slots, self._log = assignment, slots, log
+        # A restarted worker keeps its name, which tells the chief at once that the old one died.
+        self._prefix = f"{assignment.name}@{socket.gethostname()}-{secrets.token_hex(3)}"
+        self._children = {slot: self._start(slot) for slot in range(len(slots))}
+
+    def tend(self) -> bool:
+        """Replace workers that have died. False once the chief has dismissed them all."""
+        for slot, child in list(self._children.items()):
+            if not child.done():
+                continue
+            with child:
+                try:
+                    dismissed = child.result()
+                except DiedError as error:
+                    self._log(f"worker {slot} is replaced: {error}\n")
+                    dismissed = False
+            del self._children[slot]
+            if not dismissed:
+                self._children[slot] = self._start(slot)
+        return bool(self._children)
+
+    def close(self) -> None:
+        for child in self._children.values():
+            child.close()
+
+    def _start(self, slot: int) -> Child:
+        a = self._assignment
+        args = (a.location, a.data_path, a.endpoint, f"{self._prefix}-{slot}", a.wait)
+        return Child("cluster.backends.keras_tuner.worker:work", args, self._slots[slot], self._log)
+
+
+class LocalFleet:
+    """A chief and its workers on this machine."""
+
+    def __init__(self, job: Job, slots: Sequence[Mapping[str, str]], log: Log) -> None:
+        endpoint = Endpoint.private()
+        self._chief = launch_chief(job, endpoint, slots[0], log)
+        self._workers = Workers(Assignment(job.location, job.data_path, endpoint), slots, log)
+
+    def done(self, timeout: float = 0) -> bool:
+        self._workers.tend()
+        return self._chief.done(timeout)
+
+    def result(self) -> None:
+        self._chief.result()
+
+    def close(self) -> None:
+        self._chief.close()
+        self._workers.close()

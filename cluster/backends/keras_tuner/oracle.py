@@ -1,0 +1,101 @@
+"""The one oracle. It lends trials to workers, and saves nothing: the store holds the study.
+
+A keras-tuner trial is one lease on a trial of ours. It carries only our trial's number, since
+keras-tuner's protos reorder parameters and change their types.
+"""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import keras_tuner
+from keras_tuner.engine.trial import Trial, TrialStatus
+
+from cluster.dispatch import Dispatcher
+from cluster.errors import StudyError
+from cluster.store.records import Run
+
+OBJECTIVE = keras_tuner.Objective("epochs", "max")  # keras-tuner wants one; scores are in the store
+
+
+@dataclass
+class _Lease:
+    trial: int
+    tuner: str
+    renewed: float
+
+
+def _message(lease_id: str, status: str, **values: Any) -> Trial:
+    hyperparameters = keras_tuner.HyperParameters()
+    hyperparameters.values = values
+    return Trial(hyperparameters, trial_id=lease_id, status=status)
+
+
+class LeasingOracle(keras_tuner.Oracle):
+    def __init__(self, dispatcher: Dispatcher, run: Run) -> None:
+        super().__init__(objective=OBJECTIVE)
+        self._dispatcher, self._run = dispatcher, run
+        self._leases: dict[str, _Lease] = {}
+        self._lease_ids = (f"{run.number}-{run.started}-{n}" for n in count())
+        self._lock = threading.Lock()
+        self.over = threading.Event()
+        self.error: Exception | None = None
+
+    def create_trial(self, tuner_id: str) -> Trial:
+        with self._deciding():
+            # A tuner that asks while it holds a lease has been restarted.
+            self._revoke([key for key, lease in self._leases.items() if lease.tuner == tuner_id])
+            if not self.over.is_set() and (number := self._dispatcher.next_trial()) is not None:
+                self._leases[key := next(self._lease_ids)] = _Lease(
+                    number, tuner_id, time.monotonic()
+                )
+                run = {"run": self._run.number, "started": repr(self._run.started)}
+                return _message(key, TrialStatus.RUNNING, trial=number, **run)
+        return _message("", TrialStatus.STOPPED if self.over.is_set() else TrialStatus.IDLE)
+
+    def get_trial(self, trial_id: str) -> Trial:
+        """A heartbeat. It takes no lock, so slow storage cannot delay it."""
+        if lease := self._leases.get(trial_id):
+            lease.renewed = time.monotonic()
+        return _message(trial_id, TrialStatus.RUNNING if lease else TrialStatus.STOPPED)
+
+    def update_trial(self, trial_id: str, metrics: Any, step: int = 0) -> Trial:
+        """An epoch is in the store. The answer says whether to train another."""
+        with self._deciding():
+            if (lease := self._leases.get(trial_id)) and not self._dispatcher.report(lease.trial):
+                del self._leases[trial_id]
+        return self.get_trial(trial_id)
+
+    def end_trial(self, trial: Trial) -> None:
+        with self._deciding():
+            if lease := self._leases.pop(trial.trial_id, None):
+                self._dispatcher.take_back(lease.trial)
+                if problem := trial.hyperparameters.values.get("problem"):
+                    raise StudyError(problem)
+
+    def expire_leases(self) -> None:
+        with self._deciding():
+            oldest = time.monotonic() - self._run.config.search.worker_timeout
+            self._revoke([key for key, lease in self._leases.items() if lease.renewed < oldest])
+
+    def _revoke(self, keys: list[str]) -> None:
+        for key in keys:
+            number = self._leases.pop(key).trial
+            self._dispatcher.worker_died(number)
+            self._dispatcher.take_back(number)
+
+    @contextmanager
+    def _deciding(self) -> Iterator[None]:
+        """An error ends the search. Left to gRPC, it would go to a worker and the chief would hang."""
+        with self._lock:
+            try:
+                yield
+                if self._dispatcher.is_over():
+                    self.over.set()
+            except Exception as error:
+                self.error = self.error or error
+                self.over.set()

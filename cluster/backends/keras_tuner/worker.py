@@ -1,0 +1,110 @@
+"""A worker's process: a keras-tuner tuner whose trials go through our runner."""
+
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import keras_tuner
+from keras_tuner.engine.base_tuner import BaseTuner
+from keras_tuner.engine.trial import Trial, TrialStatus
+
+from cluster.backends.keras_tuner.endpoint import Endpoint
+from cluster.backends.keras_tuner.oracle import OBJECTIVE
+from cluster.backends.keras_tuner.transport import ChiefUnreachableError, Client
+from cluster.errors import StudyError
+from cluster.runner.trial import TrialRunner
+from cluster.runner.workshop import Job, Workshop
+from cluster.store.directory import SupersededError
+
+
+class _NewRunError(keras_tuner.errors.FatalError):
+    """The chief has begun a run that may have other code than this process has loaded."""
+
+
+class _Tuner(BaseTuner):
+    def __init__(self, location: str, data_path: str | None, endpoint: Endpoint, name: str) -> None:
+        # keras-tuner's own directory is scratch. It is never the study's, and never overwritten.
+        super().__init__(keras_tuner.Oracle(OBJECTIVE), directory=tempfile.mkdtemp())
+        self.oracle = Client(self.oracle, endpoint)
+        self.tuner_id = name
+        self.heard = time.monotonic()
+        self._location, self._data_path = location, data_path
+        self._workshop: Workshop | None = None
+        self._nap = 0.0
+
+    def pre_create_trial(self) -> None:
+        if self._nap:  # the chief has answered, with nothing to do
+            self.heard = time.monotonic()
+        time.sleep(self._nap)  # keras-tuner's loop would ask again at full speed
+        self._nap = min(1.0, self._nap * 1.5 + 0.02)
+
+    def on_search_begin(self) -> None:
+        self._nap = 0.0
+
+    def run_trial(self, trial: Trial) -> int:
+        self._nap = 0.0
+        values = trial.hyperparameters.values
+        try:
+            workshop = self._workshop_for(values["run"], values["started"])
+            with self._heartbeat(trial.trial_id, workshop.config.search.worker_timeout / 5):
+                runner = TrialRunner(workshop, values["trial"])
+                while trial.status == TrialStatus.RUNNING:
+                    runner.step()
+                    epochs = len(runner.trial.epochs)
+                    answer = self.oracle.update_trial(trial.trial_id, {"epochs": epochs}, epochs)
+                    trial.status, self.heard = answer.status, time.monotonic()
+        except SupersededError:
+            pass
+        except StudyError as error:
+            values["problem"] = str(error)
+        return 0
+
+    def on_trial_end(self, trial: Trial) -> None:
+        if trial.message:  # a fault of ours, which keras-tuner's loop has caught
+            trial.hyperparameters.values["problem"] = trial.message
+        self.oracle.end_trial(trial)
+
+    def _workshop_for(self, run: int, started: str) -> Workshop:
+        if self._workshop and self._workshop.run.number != run:
+            raise _NewRunError
+        self._workshop = self._workshop or Workshop(Job(self._location, run, self._data_path))
+        if repr(self._workshop.run.started) != started:
+            raise StudyError(
+                f"a worker's {self._location} is not the chief's; is the storage shared?"
+            )
+        return self._workshop
+
+    @contextmanager
+    def _heartbeat(self, lease: str, seconds: float) -> Iterator[None]:
+        done = threading.Event()
+
+        def beat() -> None:
+            while not done.wait(seconds):
+                with suppress(ChiefUnreachableError):
+                    self.oracle.get_trial(lease)
+
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+
+def work(location: str, data_path: str | None, endpoint: Endpoint, name: str, wait: float) -> bool:
+    """True when the chief has no more work; False if a fresh process should take over."""
+    tuner = _Tuner(location, data_path, endpoint, name)
+    while True:
+        try:
+            tuner.search()
+        except _NewRunError:
+            return False
+        except ChiefUnreachableError as error:
+            if time.monotonic() - tuner.heard > wait:
+                raise StudyError(
+                    f"no chief answered at {endpoint.address} for {wait:g} s"
+                ) from error
+            time.sleep(0.2)
+        else:
+            return True

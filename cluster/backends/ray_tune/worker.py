@@ -1,0 +1,39 @@
+"""The Tune trainable. One actor serves trial after trial."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from ray import tune
+
+from cluster.errors import StudyError
+from cluster.runner.trial import TrialRunner
+from cluster.runner.workshop import Job, Workshop
+from cluster.store.directory import SupersededError
+
+
+class Worker(tune.Trainable):
+    """Its state is in the store, so Ray needs no checkpoint to retry or resume a trial."""
+
+    def setup(self, config: dict[str, Any], job: Job, directory: str) -> None:  # type: ignore[override]
+        with suppress(OSError):  # another node may not have the driver's working directory
+            os.chdir(directory)
+        self._job = job
+        self._workshop: Workshop | None = None
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._number: int = new_config["trial"]
+        self._runner: TrialRunner | None = None
+        return True
+
+    def step(self) -> dict[str, Any]:
+        try:
+            self._workshop = self._workshop or Workshop(self._job)
+            self._runner = self._runner or TrialRunner(self._workshop, self._number)
+            self._runner.step()
+        except SupersededError:
+            self._runner = None
+        except StudyError as error:
+            return {"problem": str(error)}
+        return {"problem": None}

@@ -1,0 +1,188 @@
+"""The commands. Each imports what it needs when it runs, which keeps --help quick."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, TypeVar
+
+import click
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class _Signalled(BaseException):
+    pass
+
+
+def _on_signal(number: int, frame: FrameType | None) -> None:
+    for each in (signal.SIGINT, signal.SIGTERM):  # a second one must not cut the clean-up short
+        signal.signal(each, signal.SIG_IGN)
+    raise _Signalled(number)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        from cluster.cli.text import printable
+        from cluster.credentials import redact
+        from cluster.errors import StudyError
+        from trainables.errors import InputError
+
+        for each in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(each, _on_signal)
+        try:
+            return super().invoke(ctx)
+        except (InputError, StudyError) as error:
+            click.echo("\n".join(map(printable, redact(str(error)).splitlines())), err=True)
+            sys.exit(2 if isinstance(error, InputError) else 1)
+        except _Signalled as signalled:
+            click.echo("interrupted; the same command continues", err=True)
+            sys.exit(128 + signalled.args[0])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tunefleet")
+def main() -> None:
+    """Tune Keras image classifiers. Start with `tunefleet init quickstart`."""
+
+
+def _parse_settings(
+    ctx: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, Any]:
+    from cluster.config.loading import parse_setting
+
+    return dict(map(parse_setting, given))
+
+
+def _takes_config(command: _F) -> _F:
+    settings = click.option(
+        "--set",
+        "overrides",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_parse_settings,
+        help="Override a key of the config, as in --set search.trials=8. May be repeated.",
+    )
+    return click.argument("config")(settings(command))
+
+
+_port = click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=8000,
+    envvar="KERASTUNER_ORACLE_PORT",
+    show_default=True,
+    show_envvar=True,
+    help="The chief's port.",
+)
+
+
+def _host(flag: str, text: str) -> Callable[[_F], _F]:
+    shown: dict[str, Any] = {"show_default": True, "show_envvar": True, "help": text}
+    return click.option(flag, "host", default="127.0.0.1", envvar="KERASTUNER_ORACLE_IP", **shown)
+
+
+@main.command()
+@click.argument("name")
+def init(name: str) -> None:
+    """Write a shipped config, such as quickstart or cifar10, into this folder."""
+    from cluster.cli.text import command
+    from cluster.study import init
+
+    path = init(name)
+    click.echo(f"Wrote {path}. Run it with: {command('run', str(path))}")
+
+
+@main.command()
+@_takes_config
+def check(config: str, overrides: dict[str, Any]) -> None:
+    """Validate CONFIG, and print its space, rungs and planned epochs."""
+    from cluster import study
+    from cluster.cli import display, text
+
+    with display.for_stderr() as observer:
+        plan = study.check(config, overrides, observer)
+    click.echo(text.plan(plan))
+
+
+@main.command()
+@_takes_config
+def run(config: str, overrides: dict[str, Any]) -> None:
+    """Start the study that CONFIG describes, or continue it."""
+    from cluster import study
+    from cluster.cli import display, text
+
+    with display.for_stderr() as observer:
+        outcome = study.run(config, overrides, observer)
+    click.echo(text.outcome(outcome))
+
+
+@main.command()
+@_takes_config
+@_host("--bind", "The address to listen on. Any but loopback needs TUNEFLEET_TOKEN.")
+@_port
+def chief(config: str, overrides: dict[str, Any], host: str, port: int) -> None:
+    """Serve the study to keras-tuner workers on other hosts."""
+    from cluster import study
+    from cluster.cli import display, text
+
+    token = os.environ.get("TUNEFLEET_TOKEN")
+    with display.for_stderr() as observer:
+        outcome = study.chief(config, overrides, observer, host=host, port=port, token=token)
+    click.echo(text.outcome(outcome))
+
+
+@main.command()
+@_takes_config
+@_host("--chief", "The chief's host. Its token comes from TUNEFLEET_TOKEN.")
+@_port
+@click.option(
+    "--name",
+    envvar="KERASTUNER_TUNER_ID",
+    show_envvar=True,
+    help="Run one worker, with this name, instead of resources.workers.",
+)
+@click.option(
+    "--wait",
+    type=click.FloatRange(0),
+    default=600,
+    show_default=True,
+    help="Seconds to wait for a chief that does not answer.",
+)
+def worker(config: str, overrides: dict[str, Any], **options: Any) -> None:
+    """Train a chief's trials on this host until the study ends."""
+    from cluster import study
+    from cluster.cli import display
+
+    token = os.environ.get("TUNEFLEET_TOKEN")
+    with display.for_stderr() as observer:
+        study.worker(config, overrides, observer, token=token, **options)
+
+
+@main.command()
+@click.argument("study")
+@click.option("--top", type=click.IntRange(1), help="Show only this many trials.")
+@click.option("--format", "form", type=click.Choice(["table", "json"]), default="table")
+def results(study: str, top: int | None, form: str) -> None:
+    """Print the leaderboard of STUDY, a study's directory or URI."""
+    from cluster.cli import text
+    from cluster.study.outputs import standings
+
+    objective, found = standings(study)
+    click.echo(
+        text.as_json(found[:top]) if form == "json" else text.leaderboard(found[:top], objective)
+    )
+
+
+@main.command()
+@click.argument("study")
+@click.option("-o", "--output", required=True, help="A .keras file; for a trainable, a folder.")
+@click.option("--rank", type=int, default=1, help="Take this place on the leaderboard.")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+def export(study: str, output: str, rank: int, force: bool) -> None:
+    """Write the winner of STUDY as it was at its best epoch."""
+    from cluster.study import export
+
+    chosen = export(study, output, rank, force)
+    click.echo(f"Wrote {output}: trial {chosen.trial} after epoch {chosen.best_epoch}")

@@ -1,0 +1,168 @@
+"""Plans and results as plain text."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cluster.credentials import without_login
+
+if TYPE_CHECKING:
+    from cluster.config.schema import Objective
+    from cluster.study import Outcome, Plan, Result
+
+_LEADERS = 10
+
+
+def printable(text: str) -> str:
+    """Users' text must not drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def command(*words: str) -> str:
+    return printable(shlex.join(["tunefleet", *words]))
+
+
+def value(item: Any) -> str:
+    if isinstance(item, float):
+        return f"{item:.4g}"
+    return printable(item if isinstance(item, str) else json.dumps(item))
+
+
+def score(number: float | None) -> str:
+    if number is None:
+        return "-"
+    return f"{number:.4f}" if 0.01 <= abs(number) < 1e5 else f"{number:.4g}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+    )
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def table(results: Sequence[Result], objective: Objective, ranks: Iterable[int]) -> str:
+    names = list({name: None for result in results for name in result.params})
+    if len(results) > 1:  # a parameter that never differs would only widen the table
+        names = [
+            n
+            for n in names
+            if any(r.params.get(n, ...) != results[0].params.get(n, ...) for r in results)
+        ]
+    rows = [["rank", "trial", "status", "epochs", *map(printable, [objective.metric, *names])]]
+    for rank, result in zip(ranks, results, strict=False):
+        place = "-" if result.score is None else str(rank)
+        params = [value(result.params[name]) if name in result.params else "" for name in names]
+        rows.append(
+            [
+                place,
+                str(result.trial),
+                result.status,
+                str(result.epochs),
+                score(result.score),
+                *params,
+            ]
+        )
+    return columns(rows)
+
+
+def leaderboard(results: Sequence[Result], objective: Objective, top: int | None = None) -> str:
+    lines = [table(results[:top], objective, range(1, len(results) + 1))]
+    mishaps = Counter((r.status, r.reason) for r in results if r.status in ("failed", "diverged"))
+    lines += [
+        printable(f"{count} {status}: {why}") for (status, why), count in mishaps.most_common(5)
+    ]
+    return "\n".join(lines)
+
+
+def as_json(results: Sequence[Result]) -> str:
+    return "[" + ",\n ".join(json.dumps(vars(result)) for result in results) + "]"
+
+
+def _short(location: str) -> str:
+    path = Path(location)
+    inside = path.is_relative_to(Path.cwd())
+    short = str(path.relative_to(Path.cwd())) if inside else location
+    return f"./{short}" if short.startswith(("-", "~")) else short
+
+
+def outcome(ended: Outcome) -> str:
+    objective, winner = ended.config.objective, ended.results[0]
+    lines = [
+        leaderboard(ended.results, objective, _LEADERS),
+        "",
+        f"Winner: trial {winner.trial} of {len(ended.results)}, with {printable(objective.metric)} "
+        f"{score(winner.score)} after epoch {winner.best_epoch}",
+    ]
+    if ended.test_accuracy is not None:
+        lines.append(f"Test accuracy: {ended.test_accuracy:.4f}")
+    elif ended.config.model:
+        lines.append("The data has no test split, so the winner has no test score")
+    output = "model.keras" if ended.config.model else "checkpoint"
+    return "\n".join(
+        [*lines, f"Export it with: {command('export', _short(ended.study), '-o', output)}"]
+    )
+
+
+def plan(checked: Plan) -> str:
+    config, search, data = checked.config, checked.config.search, checked.data
+    rows = [
+        (
+            "study",
+            _short(config.location) + (" (exists; run continues it)" if checked.continues else ""),
+        )
+    ]
+    if config.data:
+        about = "not downloaded yet"
+        if data:
+            about = (
+                f"{data.train} training, {data.validation} validation and {data.test} test images, "
+                f"{'x'.join(map(str, data.shape.image))}, {len(data.shape.class_names)} classes"
+            )
+        rows.append(("data", f"{_short(config.data.path or config.data.dataset or '')}: {about}"))
+    if config.model:
+        rows.append(("model", f"{_short(config.model)}, in {checked.findings.precision}"))
+    else:
+        rows.append(("trainable", _short(config.trainable or "")))
+    shares, rungs = checked.shares, ", ".join(map(str, checked.rungs))
+    rows += [
+        ("objective", f"{config.objective.mode} {config.objective.metric}"),
+        (
+            "search",
+            f"{checked.trials} trials, sampler {search.sampler}, scheduler {search.scheduler}",
+        ),
+        (
+            "rungs",
+            f"{f'after epoch {rungs}' if rungs else 'none'}; survivors train to {search.max_epochs}",
+        ),
+        ("epochs", f"about {checked.epochs} planned, at most {checked.trials * search.max_epochs}"),
+        (
+            "workers",
+            f"{shares.workers} on {config.backend}, each with {shares.cpus} CPU and {shares.gpus:g} GPU",
+        ),
+        ("space", "" if checked.space.domains else "empty: every parameter has its default"),
+    ]
+    for name, domain in checked.space.domains.items():
+        conditions = [
+            f"{key} is {' or '.join(map(value, values))}" for key, values in domain.when.items()
+        ]
+        conditions += [checked.space.readers[name].text] if name in checked.space.readers else []
+        rows.append(
+            (
+                f"  {name}",
+                str(domain) + (f" (when {' and '.join(conditions)})" if conditions else ""),
+            )
+        )
+    return columns([[printable(without_login(cell)) for cell in row] for row in rows])

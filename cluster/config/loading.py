@@ -1,0 +1,150 @@
+"""From a file and its overrides to a checked config."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from cluster.config import schema, yaml_text
+from cluster.config.schema import Config
+from cluster.space import builtin
+from cluster.space.domains import Choice, Range
+from trainables.errors import InputError, suggestion
+from trainables.parameters import METRICS, MODELS
+
+_TEXT_KEYS = {"name", "storage", "model", "trainable", "data.path", "search.warm_start"}
+_SECTIONS: dict[str, type[BaseModel]] = {
+    "": Config,
+    "data": schema.Data,
+    "objective": schema.Objective,
+    "search": schema.Search,
+    "resources": schema.Resources,
+    "<range>": Range,
+    "<choice>": Choice,
+}
+
+
+def parse_setting(setting: str) -> tuple[str, Any]:
+    """`key=value`, as given to --set."""
+    key, equals, text = setting.partition("=")
+    if not (equals and key.strip()):
+        raise InputError(f"--set {setting}: write key=value, as in search.trials=8")
+    if key.strip() in _TEXT_KEYS and text != "null":  # a path may hold YAML's punctuation
+        return key.strip(), text
+    with builtin.blaming(f"--set {key}"):
+        return key.strip(), yaml_text.parse(text)
+
+
+def load(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
+    raw = _read(source) if isinstance(source, Path) else _plain(source)
+    for key, value in _plain(overrides).items():
+        _override(raw, key, value)
+    raw = {key: value for key, value in raw.items() if value is not None}  # an emptied section
+    raw.setdefault("storage", "runs")
+    _anchor_files(raw, Path.cwd())
+    _anchor(raw, "storage", Path.cwd())
+    if type(raw.get("name")) is int:
+        raw["name"] = str(raw["name"])
+    if isinstance(raw.get("model"), str) and not schema.split_reference(raw["model"]):
+        raw["model"] = raw["model"].strip().lower()
+    try:
+        config = Config.model_validate(raw)
+    except ValidationError as error:
+        # A misspelt key also causes a missing one, and the misspelling is the news.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(_explain(first)) from None
+    return _conform(config)
+
+
+def _plain(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    def simpler(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else str(value)  # NumPy's types, or paths
+
+    copy: dict[str, Any] = json.loads(json.dumps(dict(mapping), default=simpler))
+    return copy
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.expanduser().open("rb") as file:
+            raw = yaml_text.parse(file.read(yaml_text.MOST_BYTES + 1))
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}") from error
+    if not isinstance(raw, dict):
+        raise InputError("expected keys such as name and model; `tunefleet init` writes an example")
+    _anchor_files(raw, path.expanduser().absolute().parent)
+    return raw
+
+
+def _override(raw: dict[str, Any], key: str, value: Any) -> None:
+    *sections, last = key.split(".")
+    for section in sections:
+        if section == "objective" and isinstance(raw.get(section), str):
+            raw[section] = {"metric": raw[section]}
+        if not isinstance(raw.get(section), dict):
+            raw[section] = {}
+        raw = raw[section]
+    if value is None and sections == ["space"] and last in raw:
+        del raw[last]
+    else:
+        raw[last] = value
+
+
+def _anchor_files(raw: dict[str, Any], base: Path) -> None:
+    _anchor(raw.get("data"), "path", base)
+    _anchor(raw.get("search"), "warm_start", base)
+    for key in ("model", "trainable"):
+        if isinstance(raw.get(key), str) and (code := schema.split_reference(raw[key])):
+            raw[key] = f"{_absolute(code[0], base)}:{code[1]}"
+
+
+def _anchor(section: Any, key: str, base: Path) -> None:
+    value = section.get(key) if isinstance(section, dict) else None
+    if isinstance(value, str) and value and "://" not in value:
+        section[key] = _absolute(value, base)
+
+
+def _absolute(path: str, base: Path) -> str:
+    try:
+        return str((base / Path(path).expanduser()).resolve())
+    except (RuntimeError, ValueError, OSError) as error:
+        raise InputError(f"{path!r} is not a usable path: {error}") from error
+
+
+def _conform(config: Config) -> Config:
+    if config.model not in MODELS:
+        return config
+    if (metric := config.objective.metric) not in METRICS:
+        hint = suggestion(metric, METRICS)
+        raise InputError(f"objective.metric: {config.model} does not report {metric}; {hint}")
+    builtin.require_known(config.space, MODELS[config.model], config.model)
+    return config.model_copy(update={"space": builtin.conform(config.space, MODELS[config.model])})
+
+
+def _explain(problem: ErrorDetails) -> str:
+    parts = [str(part) for part in problem["loc"]]
+    in_range = len(parts) == 5 and parts[2] == "<range>"  # pydantic adds int or float
+    key = ".".join(
+        part for part in parts[: 4 if in_range else None] if part not in ("<range>", "<choice>")
+    )
+    kind, got = problem["type"], problem["input"]
+    if kind == "extra_forbidden":
+        known = _SECTIONS[parts[-2] if len(parts) > 1 else ""].model_fields
+        hint = "put a space after the colon" if ":" in parts[-1] else suggestion(parts[-1], known)
+        text = f"no such key; {hint}"
+    elif kind == "missing":
+        text = "this key is required"
+    elif kind == "value_error":
+        text = str(problem["ctx"]["error"])
+    elif kind == "literal_error":
+        choices = str(problem["ctx"]["expected"]).replace(" or", ",").replace("'", "").split(", ")
+        text = f"{got} is not known; {suggestion(str(got), choices)}"
+    elif kind in ("model_type", "dict_type"):
+        text = f"got {got!r}, but it should hold keys and values"
+    else:
+        rule = "Input should be a number" if in_range else problem["msg"]
+        text = f"got {got!r}, but {rule.replace('Input', 'it').replace('a valid', 'a')}"
+    return f"{key}: {text}".replace("a integer", "a whole number") if key else text

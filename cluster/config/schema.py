@@ -1,0 +1,176 @@
+"""The config's keys, their types and their defaults."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+
+from cluster.space.domains import Domain, Section
+from trainables.errors import suggestion
+from trainables.parameters import APPLICATIONS, MODELS
+
+MOST_TRIALS = 1_000_000
+DEFAULT_TRIALS = 32
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SPAN = r"\s*(\d+(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)"
+
+
+def _spelling(value: Any) -> Any:
+    return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not re.fullmatch(f"({_SPAN})+", text := value.strip().lower()):
+        raise ValueError(f"{value} is not a duration; write it as 90s, 30m or 1h30m")
+    return sum(
+        float(count) * _SECONDS[unit[0]] for count, unit in re.findall(f"{_SPAN}(?![a-z])", text)
+    )
+
+
+def _folder_name(name: str) -> str:
+    if not re.fullmatch(r"\w([\w .+=-]{0,98}\w)?", name):
+        raise ValueError(
+            f"{name!r} cannot name the study's folder; use up to 100 letters, digits, spaces "
+            "and . _ + = -, with a letter or digit at each end"
+        )
+    return name
+
+
+def _auto(value: Any) -> Any:
+    return None if _spelling(value) == "auto" else value
+
+
+_Word = BeforeValidator(_spelling)
+_Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]
+_Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
+_Text = Annotated[str, Field(min_length=1)]
+
+
+class Data(Section):
+    dataset: Annotated[Literal["cifar10", "digits"], _Word] | None = None
+    path: _Text | None = None
+    validation: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    limit: _Count | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.dataset or self.path):
+            raise ValueError("give dataset (such as cifar10) or path")
+        return self
+
+
+class Objective(Section):
+    metric: _Text = "val_accuracy"
+    mode: Annotated[Literal["max", "min"], _Word]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _infer_mode(cls, entry: Any) -> Any:
+        entry = {"metric": entry} if isinstance(entry, str) else entry
+        if not isinstance(entry, dict) or "mode" in entry or set(entry) - {"metric"}:
+            return entry
+        metric = str(entry.get("metric", "val_accuracy"))
+        last = re.split("[_/ ]", metric.lower())[-1]
+        if last in ("loss", "error", "crossentropy"):
+            return entry | {"mode": "min"}
+        if last in ("accuracy", "acc", "auc", "precision", "recall", "f1"):
+            return entry | {"mode": "max"}
+        raise ValueError(f"is a higher {metric} better? Add mode: max or mode: min")
+
+    def gain(self, value: float) -> float:
+        """The value, signed so that higher is better."""
+        return value if self.mode == "max" else -value
+
+
+class Search(Section):
+    sampler: Annotated[Literal["random", "grid", "sobol", "bayesian"], _Word] = "bayesian"
+    scheduler: Annotated[
+        Literal["none", "asha", "asha_promotion", "hyperband"],
+        BeforeValidator(lambda value: _spelling("none" if value is None else value)),
+    ] = "asha"
+    trials: Annotated[_Count, Field(le=MOST_TRIALS)] | None = None
+    max_epochs: Annotated[_Count, Field(le=10_000)] = 9
+    min_epochs: _Count = 1
+    reduction: Annotated[_Count, Field(ge=2)] = 3
+    time_limit: _Duration | None = None
+    epoch_timeout: _Duration | None = None
+    worker_timeout: _Duration = 30.0
+    keep_checkpoints: _Count = 10
+    initial: list[dict[str, JsonValue]] = []
+    warm_start: _Text | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min_epochs > self.max_epochs:
+            raise ValueError(
+                f"min_epochs ({self.min_epochs}) is above max_epochs ({self.max_epochs})"
+            )
+        return self
+
+
+class Resources(Section):
+    """None stands for auto."""
+
+    workers: Annotated[Annotated[_Count, Field(le=10_000)] | None, BeforeValidator(_auto)] = None
+    cpus: _Count = 1
+    gpus: Annotated[Annotated[float, Field(ge=0, le=1)] | None, BeforeValidator(_auto)] = None
+
+
+class Config(Section):
+    name: Annotated[str, AfterValidator(_folder_name)]
+    storage: _Text = "runs"
+    backend: Annotated[Literal["ray", "keras_tuner"], _Word] = "ray"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    precision: Annotated[Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"], _Word] = (
+        "auto"
+    )
+    data: Data | None = None
+    model: _Text | None = None
+    trainable: _Text | None = None
+    objective: Objective = Objective(mode="max")
+    space: dict[str, Domain] = {}
+    search: Search = Search()
+    resources: Resources = Resources()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.model is None) == (self.trainable is None):
+            raise ValueError("give one of model (such as fast_cnn) and trainable (file.py:Class)")
+        if self.model and not self.code and self.model not in [*MODELS, *APPLICATIONS]:
+            hint = suggestion(self.model, [*MODELS, *APPLICATIONS, "file.py:build_model"])
+            raise ValueError(f"model: {self.model} is not known; {hint}")
+        if self.trainable and not self.code:
+            raise ValueError("trainable: name a file and a class in it, as in file.py:Class")
+        if self.model and self.data is None:
+            raise ValueError("data: a model needs images; add data: {dataset: cifar10} or a path")
+        if self.trainable and self.precision != "auto":
+            raise ValueError("precision: a trainable sets its own; remove the key")
+        return self
+
+    @property
+    def code(self) -> tuple[str, str] | None:
+        """The user's file and the name in it, if the study uses one."""
+        return split_reference(self.model or self.trainable or "")
+
+    @property
+    def has_builder(self) -> bool:
+        """Whether the model is a keras-tuner builder, which declares parameters as it runs."""
+        return self.model is not None and self.model not in MODELS
+
+    @property
+    def location(self) -> str:
+        base, mark, options = (
+            self.storage.partition("?") if "://" in self.storage else (self.storage, "", "")
+        )
+        return f"{base.rstrip('/')}/{self.name}{mark}{options}"
+
+
+def split_reference(reference: str) -> tuple[str, str] | None:
+    file, _, name = reference.rpartition(":")
+    return (file.strip(), name.strip()) if file.strip().endswith(".py") and name.strip() else None

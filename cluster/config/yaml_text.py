@@ -1,0 +1,85 @@
+"""YAML 1.2, within limits. Under 1.1, `1e-4` would be a string and `no` would be false."""
+
+import json
+import math
+from typing import Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
+
+from trainables.errors import InputError
+
+MOST_BYTES = 64 * 1024
+MOST_DEPTH = 20
+MOST_VALUES = 50_000
+
+
+class _PlainData(SafeConstructor):
+    def finite_float(self, node: Any) -> float:
+        if not math.isfinite(number := self.construct_yaml_float(node)):
+            raise InputError(
+                f"line {node.start_mark.line + 1}: {node.value} is not a finite number"
+            )
+        return float(number)
+
+
+# A study named 2027-01-02 is text.
+_PlainData.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+_PlainData.add_constructor("tag:yaml.org,2002:float", _PlainData.finite_float)
+
+
+def parse(text: bytes | str) -> Any:
+    if len(text) > MOST_BYTES:
+        raise InputError(f"it is over the limit of {MOST_BYTES // 1024} KiB for a config")
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _PlainData
+    try:
+        _check_shape(text)
+        # Through JSON, so that keys are text and an alias shares nothing with its anchor.
+        return json.loads(json.dumps(yaml.load(text)))
+    except DuplicateKeyError as error:
+        key = str(error.problem).split('"')[1]
+        raise InputError(f"{_line(error)}: {key} is given twice; keep one") from error
+    except MarkedYAMLError as error:
+        hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
+        raise InputError(f"{_line(error)}: not valid YAML: {error.problem}{hint}") from error
+    except ReaderError as error:
+        raise InputError(f"byte {error.position} is not text; save the file as UTF-8") from error
+    except (YAMLError, TypeError, ValueError) as error:
+        raise InputError(
+            f"it holds more than text, numbers, lists and mappings: {error}"
+        ) from error
+
+
+def _line(error: MarkedYAMLError) -> str:
+    return f"line {(error.problem_mark or error.context_mark).line + 1}"
+
+
+def _check_shape(text: bytes | str) -> None:
+    """Measure the document as its aliases would expand it, before anything is built."""
+    anchors: dict[str | None, tuple[int, int]] = {}  # values and depth under each anchor
+    opened: list[list[Any]] = []  # anchor, values before it, deepest level within it
+    total = 0
+    for event in YAML(typ="safe", pure=True).parse(text):
+        reach = len(opened)
+        if isinstance(event, events.CollectionStartEvent):
+            anchors[event.anchor] = (MOST_VALUES, 0)  # an alias inside its own anchor is endless
+            opened.append([event.anchor, total, reach + 1])
+            total, reach = total + 1, reach + 1
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, before, reach = opened.pop()
+            anchors[anchor] = (total - before, reach - len(opened))
+        elif isinstance(event, events.AliasEvent):
+            values, depth = anchors.get(event.anchor, (1, 0))
+            total, reach = total + values, reach + depth
+        elif isinstance(event, events.ScalarEvent):
+            anchors[event.anchor] = (1 + len(event.value) // 100, 0)
+            total += 1
+        if opened:
+            opened[-1][2] = max(opened[-1][2], reach)
+        if reach > MOST_DEPTH:
+            raise InputError(f"it is nested over the limit of {MOST_DEPTH} levels")
+        if total > MOST_VALUES:
+            raise InputError(f"its aliases expand past the limit of {MOST_VALUES:,} values")

@@ -1,0 +1,233 @@
+"""Decides what each free worker trains next. Each backend carries these decisions out."""
+
+import re
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
+from itertools import count
+
+from cluster.errors import StudyError
+from cluster.rungs import Rules, Verdict, ladder
+from cluster.samplers import Sampler
+from cluster.store import checkpoints
+from cluster.store.directory import Attempt, Store
+from cluster.store.records import Run, Status, Trial, seconds_spent
+
+RETRIES = 3  # for a trial whose workers keep dying within one epoch
+ALIKE_FAILURES = 6
+
+
+class Dispatcher:
+    """A trial that has not ended is ready, running, or waiting at a rung for its verdict."""
+
+    def __init__(self, store: Store, run: Run, rules: Rules) -> None:
+        self._store, self._run, self._rules = store, run, rules
+        self._objective, self._search = run.config.objective, run.config.search
+        self._ladder = ladder(self._search)
+        self._sampler = Sampler(run)
+        self._trials: dict[int, Trial] = {}
+        self._ready: deque[int] = deque()
+        self._running: set[int] = set()
+        self._waiting: dict[int, int] = {}  # the rung of each
+        self._reported: dict[int, int] = defaultdict(int)  # how many rungs each has reported
+        self._deaths: Counter[tuple[int, int]] = Counter()
+        self._cohorts = 0
+        self._used_up = False
+        self._deadline: float | None = None
+        for trial in store.trials(run.since).values():
+            self._learn(trial)
+        self._numbers = (number for number in count() if number not in self._trials)
+        self._leaders = checkpoints.leaders(self._trials.values(), run.config)
+        self._spent = seconds_spent(self._trials.values())
+        # More than any earlier run tried, so that a run of bad luck cannot end every run.
+        self._doubted = len(self._trials) + ALIKE_FAILURES
+        self._replay()
+
+    def next_trial(self) -> int | None:
+        """A trial to train now, if there is one."""
+        if self._deadline is None and self._search.time_limit:
+            self._deadline = time.monotonic() + self._search.time_limit - self._spent
+        if not self._has_work():
+            return None
+        self._running.add(number := self._ready.popleft())
+        return number
+
+    def is_over(self) -> bool:
+        return not self._running and not self._has_work()
+
+    def report(self, number: int) -> bool:
+        """A worker has committed an epoch or an outcome. Should it carry on with the trial?"""
+        trial = self._refresh(number)
+        self._running.discard(number)
+        if trial.ended:
+            self._retire(trial)
+            self._apply(self._rules.drop(number))
+            self._check_failures(trial)
+        elif self._is_due(trial):
+            self._judge(trial)
+        else:
+            self._ready.appendleft(number)
+        if number in self._ready and not self._out_of_time():
+            self._ready.remove(number)
+            self._running.add(number)
+        elif self._trials[number].status == "running":
+            self._mark(number, "paused")
+        return number in self._running
+
+    def worker_died(self, number: int) -> None:
+        """Count a death against the trial, which stays with the backend until `take_back`."""
+        trial = self._refresh(number)
+        self._deaths[key := (number, len(trial.epochs))] += 1
+        if self._deaths[key] > RETRIES and not trial.ended:
+            reason = (
+                f"its worker died {RETRIES + 1} times in epoch {len(trial.epochs) + 1}; "
+                "it may be crashing or running out of memory"
+            )
+            self._mark(number, "failed", reason)
+
+    def take_back(self, number: int) -> None:
+        """The trial has no worker any more. It goes on from whatever the store holds."""
+        if number in self._running and self.report(number):
+            self._running.remove(number)
+            self._ready.appendleft(number)
+            self._mark(number, "paused")
+
+    def _has_work(self) -> bool:
+        if self._out_of_time():
+            return False
+        if not self._ready:
+            self._admit([])
+        if not self._ready and not self._running:
+            self._settle_waiting()
+        return bool(self._ready)
+
+    def _replay(self) -> None:
+        """Tell the rules what earlier runs saw. A verdict binds only a trial that still waits."""
+        cohorts: dict[int, list[int]] = defaultdict(list)
+        for trial in self._trials.values():
+            cohorts[trial.cohort].append(trial.number)
+        for cohort in sorted(cohorts):
+            self._cohorts, members = cohort, cohorts[cohort]
+            fresh = not any(self._trials[n].epochs or self._trials[n].ended for n in members)
+            if fresh and cohort == max(cohorts):  # a kill may have cut its admission short
+                self._admit(members)
+            else:
+                self._rules.admit(cohort, members)
+                self._cohorts += 1
+        admitted = set(self._ready)
+        alive = [trial for trial in self._trials.values() if trial.number not in admitted]
+        self._ready.extendleft(
+            t.number for t in alive[::-1] if not t.ended and not self._at_rung(t)
+        )
+        for rung, epoch in enumerate(self._ladder):
+            for trial in alive:
+                if trial.ended and not _was_judged(trial, epoch):
+                    self._apply(self._rules.drop(trial.number))
+            alive = [trial for trial in alive if _was_judged(trial, epoch)]
+            for trial in sorted(alive, key=lambda trial: trial.epochs[epoch - 1].ended):
+                self._judge(trial, rung)
+
+    def _at_rung(self, trial: Trial) -> bool:
+        return len(trial.epochs) in self._ladder
+
+    def _is_due(self, trial: Trial) -> bool:
+        return self._at_rung(trial) and self._reported[trial.number] <= self._rung_of(trial)
+
+    def _rung_of(self, trial: Trial) -> int:
+        return self._ladder.index(len(trial.epochs))
+
+    def _judge(self, trial: Trial, rung: int | None = None) -> None:
+        rung = self._rung_of(trial) if rung is None else rung
+        epoch = self._ladder[rung]
+        self._reported[trial.number] = rung + 1
+        if not trial.ended and len(trial.epochs) == epoch:
+            self._waiting[trial.number] = rung
+        self._apply(self._rules.report(trial.number, rung, trial.gain(self._objective, epoch)))
+
+    def _apply(self, verdicts: Iterable[Verdict]) -> None:
+        for number, rung, goes_on in verdicts:
+            if self._waiting.get(number) != rung:
+                continue
+            del self._waiting[number]
+            if goes_on:
+                self._ready.appendleft(number)
+            else:
+                reason = f"not among the best after epoch {self._ladder[rung]}"
+                self._retire(self._mark(number, "stopped", reason))
+
+    def _admit(self, members: list[int]) -> None:
+        size = self._rules.cohort_size(self._cohorts)
+        while len(members) < size and len(self._trials) < self._run.trials and not self._used_up:
+            params = self._sampler.ask(number := next(self._numbers))
+            if params is None:
+                self._used_up = True
+                break
+            proposal = params if self._run.config.has_builder else None
+            trial = Trial(number=number, cohort=self._cohorts, params=params, proposal=proposal)
+            self._store.add_trial(self._run.number, trial)
+            members.append(self._learn(trial).number)
+        if members:
+            self._rules.admit(self._cohorts, members)
+            self._cohorts += 1
+            self._ready.extend(members)
+
+    def _settle_waiting(self) -> None:
+        """No more trials will come. The leader goes on if it may yet win, and else all stop."""
+        if not self._waiting:
+            return
+        rung = max(self._waiting.values())
+        epoch = self._ladder[rung]
+
+        def gain(trial: Trial) -> float:
+            return trial.gain(self._objective, min(epoch, len(trial.epochs)))
+
+        leader = max((self._trials[n] for n, at in self._waiting.items() if at == rung), key=gain)
+        if all(gain(leader) > gain(t) for t in self._trials.values() if t.status == "completed"):
+            self._apply([Verdict(leader.number, rung, True)])
+        else:
+            self._apply([Verdict(number, at, False) for number, at in self._waiting.items()])
+
+    def _out_of_time(self) -> bool:
+        return self._deadline is not None and time.monotonic() >= self._deadline
+
+    def _learn(self, trial: Trial) -> Trial:
+        self._trials[trial.number] = trial
+        self._sampler.tell(trial)
+        return trial
+
+    def _refresh(self, number: int) -> Trial:
+        return self._learn(self._store.trial(number, self._run.since) or self._trials[number])
+
+    def _mark(self, number: int, status: Status, reason: str | None = None) -> Trial:
+        attempt = Attempt(self._store, self._run.number, number)
+        before = attempt.trial
+        if not before.ended:
+            attempt.commit(before.but(status=status, reason=reason, worker=None))
+            checkpoints.discard(self._store, before, attempt.trial, self._objective)
+        return self._learn(attempt.trial)
+
+    def _retire(self, trial: Trial) -> None:
+        contenders = [*self._leaders, trial]
+        self._leaders = checkpoints.leaders(contenders, self._run.config)
+        for loser in contenders:
+            if all(loser is not leader for leader in self._leaders):
+                checkpoints.discard(self._store, loser, None, self._objective)
+
+    def _check_failures(self, latest: Trial) -> None:
+        if latest.status != "failed" or latest.number >= self._doubted:
+            return
+        first = [self._trials.get(number) for number in range(self._doubted)]
+        reasons = {_likeness(t.reason) if t and t.status == "failed" else None for t in first}
+        if len(reasons) == 1 and not any(
+            t.best_epoch(self._objective) for t in self._trials.values()
+        ):
+            raise StudyError(f"the first {len(first)} trials all failed with {latest.reason}")
+
+
+def _was_judged(trial: Trial, epoch: int) -> bool:
+    """A trial that ends itself at a rung is not judged there."""
+    return len(trial.epochs) - (trial.status in ("completed", "diverged")) >= epoch
+
+
+def _likeness(reason: str | None) -> str:
+    return re.sub("0x[0-9a-f]+", "", reason or "")

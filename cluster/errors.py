@@ -1,0 +1,9 @@
+"""Why a command ends badly. `trainables.errors.InputError` covers bad input."""
+
+
+class StudyError(Exception):
+    """The study cannot go on. It is no trial's fault, and the same command continues it later."""
+
+
+class StorageError(StudyError):
+    """The storage is full or out of reach."""

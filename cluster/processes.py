@@ -1,0 +1,161 @@
+"""Child processes that cannot outlive their parent, and that print only to a log.
+
+Ray and TensorFlow run in these, so the caller's process keeps its signals, its environment and
+its terminal. A call and its answer cross a socket that only parent and child hold.
+"""
+
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pkgutil import resolve_name
+from typing import Any, Self
+
+import psutil
+
+from cluster.credentials import redact
+from cluster.errors import StudyError
+from trainables.errors import InputError
+from trainables.user_code import describe
+
+Log = Callable[[str], None]
+
+
+class DiedError(StudyError):
+    """The process ended without an answer."""
+
+
+class Child:
+    """Calls `module:function`, which is imported only in the child."""
+
+    def __init__(
+        self, target: str, args: tuple[Any, ...], env: Mapping[str, str], log: Log
+    ) -> None:
+        self._target, self._last_line = target, ""
+        # Short, because Ray puts sockets in it and their paths have a limit.
+        self._scratch = tempfile.mkdtemp(
+            prefix="tunefleet-", dir=os.environ.get("RAY_TMPDIR", "/tmp")
+        )
+        self._line, theirs = Pipe()
+        # -P keeps the user's files in the working directory from hiding our modules.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), target],
+            env=_environment(self._scratch) | dict(env),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+        theirs.close()
+        self._reader = threading.Thread(target=self._copy_output, args=(log,), daemon=True)
+        self._reader.start()
+        self._line.send(args)
+
+    def done(self, timeout: float = 0) -> bool:
+        return self._line.poll(timeout) or self._process.poll() is not None
+
+    def result(self) -> Any:
+        while not self.done(0.2):
+            pass
+        with suppress(EOFError, OSError):
+            if self._line.poll():
+                answer, error = self._line.recv()
+                if error:
+                    raise error
+                return answer
+        self.close()
+        code = self._process.returncode
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+        last = f", after printing: {self._last_line[:300]}" if code > 0 else ""
+        raise DiedError(f"a process ({self._target}) {how}{last}")
+
+    def close(self) -> None:
+        if self._line.closed:
+            return
+        _kill_session(self._process.pid)
+        self._process.wait()
+        self._line.close()
+        self._reader.join(timeout=2)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _copy_output(self, log: Log) -> None:
+        assert self._process.stdout
+        with self._process.stdout as output:
+            for line in map(redact, output):
+                self._last_line = line.strip() or self._last_line
+                log(line)
+
+
+def _environment(scratch: str) -> dict[str, str]:
+    # keras-tuner would take a role from these, but each child is told its role.
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("KERASTUNER_")}
+    defaults = {"TMPDIR": scratch, "KERAS_BACKEND": "tensorflow", "PYTHONUNBUFFERED": "1"}
+    return defaults | inherited | {"TUNEFLEET_SCRATCH": scratch}
+
+
+def call(target: str, *args: Any, env: Mapping[str, str], log: Log) -> Any:
+    with Child(target, args, env, log) as child:
+        return child.result()
+
+
+def _kill_session(leader: int) -> None:
+    """Kill all that the leader started. The store is safe at any moment, so none needs warning."""
+    for _ in range(100):
+        doomed: set[psutil.Process] = set()
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if os.getsid(process.pid) == leader and process.status() != psutil.STATUS_ZOMBIE:
+                    doomed |= {process, *process.children(recursive=True)}
+        doomed.discard(psutil.Process())
+        if not doomed:
+            return
+        for process in doomed:
+            with suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.02)
+
+
+def _serve(line: Connection, target: str) -> None:
+    os.set_inheritable(line.fileno(), False)
+
+    def die_with_parent() -> None:
+        line.poll(None)  # the parent sends nothing more, so this returns only when it is gone
+        _kill_session(os.getpid())
+        shutil.rmtree(os.environ["TUNEFLEET_SCRATCH"], ignore_errors=True)
+        os._exit(1)
+
+    request = line.recv_bytes()
+    watcher = threading.Thread(target=die_with_parent, daemon=True)
+    watcher.start()
+    try:
+        answer = resolve_name(target)(*pickle.loads(request)), None
+    except (InputError, StudyError) as error:
+        answer = None, error
+    except Exception as error:
+        traceback.print_exc()
+        answer = None, StudyError(f"{describe(error, ())}; the log has the traceback")
+    line.send(answer)
+    watcher.join()
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])), sys.argv[2])

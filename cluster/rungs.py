@@ -1,0 +1,178 @@
+"""Successive halving: who goes on after a rung. Pure, with no I/O.
+
+A rung is given by its position in `ladder`, and a gain is an objective signed so that higher is
+better. A trial that gets no verdict at a rung waits there for one.
+"""
+
+import math
+from bisect import insort
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cluster.config.schema import Search
+
+
+class Verdict(NamedTuple):
+    trial: int
+    rung: int
+    goes_on: bool
+
+
+def ladder(search: Search) -> list[int]:
+    """The epochs after which trials are judged."""
+    epochs, epoch = [], search.min_epochs
+    while search.scheduler != "none" and epoch < search.max_epochs:
+        epochs.append(epoch)
+        epoch *= search.reduction
+    return epochs
+
+
+class Rules:
+    """The interface, and the rules of `scheduler: none`."""
+
+    def __init__(self, search: Search) -> None:
+        self.rungs = len(ladder(search))
+        self.reduction = search.reduction
+
+    def cohort_size(self, cohort: int) -> int:
+        """How many trials are admitted together."""
+        return 1
+
+    def admit(self, cohort: int, trials: Sequence[int]) -> None:
+        pass
+
+    def report(self, trial: int, rung: int, gain: float) -> list[Verdict]:
+        return [Verdict(trial, rung, True)]
+
+    def drop(self, trial: int) -> list[Verdict]:
+        """The trial has ended by itself, and will report no more."""
+        return []
+
+
+class Stopping(Rules):
+    """ASHA that never waits: a trial stops unless it beats most of those before it."""
+
+    def __init__(self, search: Search) -> None:
+        super().__init__(search)
+        self._gains: dict[int, list[float]] = defaultdict(list)
+
+    def report(self, trial: int, rung: int, gain: float) -> list[Verdict]:
+        earlier = self._gains[rung]
+        goes_on = not earlier or gain >= _quantile(earlier, 1 - 1 / self.reduction)
+        insort(earlier, gain)
+        return [Verdict(trial, rung, goes_on)]
+
+
+def _quantile(ordered: list[float], share: float) -> float:
+    """NumPy's linear quantile, with its rounding, so that ties fall as they do in Ray."""
+    position = (len(ordered) - 1) * (share * 100 / 100)
+    low, high = ordered[math.floor(position)], ordered[math.ceil(position)]
+    weight = position % 1
+    return high - (high - low) * (1 - weight) if weight >= 0.5 else low + (high - low) * weight
+
+
+class Promotion(Rules):
+    """ASHA as published (Li et al., arXiv 1810.05934): wait until among the best at the rung."""
+
+    def __init__(self, search: Search) -> None:
+        super().__init__(search)
+        self._all: dict[int, list[tuple[float, int]]] = defaultdict(list)
+        self._waiting: dict[int, list[tuple[float, int]]] = defaultdict(list)
+
+    def report(self, trial: int, rung: int, gain: float) -> list[Verdict]:
+        everyone, waiting = self._all[rung], self._waiting[rung]
+        insort(everyone, (-gain, trial))
+        insort(waiting, (-gain, trial))
+        places, verdicts = len(everyone) // self.reduction, []
+        while places and waiting and waiting[0] <= everyone[places - 1]:
+            verdicts.append(Verdict(waiting.pop(0)[1], rung, True))
+        return verdicts
+
+
+@dataclass
+class _Bracket:
+    live: list[int]
+    places: int
+    rung: int
+    gains: dict[int, float] = field(default_factory=dict)
+
+
+class Hyperband(Rules):
+    """Brackets that start ever more trials on ever fewer epochs, and halve them in step."""
+
+    def __init__(self, search: Search) -> None:
+        super().__init__(search)
+        self._brackets: dict[int, _Bracket] = {}
+        self._dropped: set[int] = set()
+
+    def halvings(self, cohort: int) -> int:
+        return cohort % (self.rungs + 1)
+
+    def cohort_size(self, cohort: int) -> int:
+        halvings = self.halvings(cohort)
+        return math.ceil((self.rungs + 1) / (halvings + 1) * int(self.reduction**halvings))
+
+    def admit(self, cohort: int, trials: Sequence[int]) -> None:
+        first_rung = self.rungs - self.halvings(cohort)
+        bracket = _Bracket(list(trials), self.cohort_size(cohort), first_rung)
+        self._brackets |= dict.fromkeys(trials, bracket)
+
+    def report(self, trial: int, rung: int, gain: float) -> list[Verdict]:
+        bracket = self._brackets[trial]
+        if rung < bracket.rung:
+            return [Verdict(trial, rung, True)]
+        bracket.gains[trial] = gain
+        return self._halve(bracket)
+
+    def drop(self, trial: int) -> list[Verdict]:
+        self._dropped.add(trial)
+        return self._halve(self._brackets[trial])
+
+    def _halve(self, bracket: _Bracket) -> list[Verdict]:
+        bracket.live = [trial for trial in bracket.live if trial not in self._dropped]
+        if not bracket.live or any(trial not in bracket.gains for trial in bracket.live):
+            return []
+        bracket.places = math.ceil(bracket.places / self.reduction)
+        best = set(sorted(bracket.live, key=bracket.gains.__getitem__)[-bracket.places :])
+        verdicts = [Verdict(trial, bracket.rung, trial in best) for trial in bracket.live]
+        bracket.live = [trial for trial in bracket.live if trial in best]
+        bracket.rung += 1
+        bracket.gains = {}
+        return verdicts
+
+
+RULES: dict[str, type[Rules]] = {
+    "none": Rules,
+    "asha": Stopping,
+    "asha_promotion": Promotion,
+    "hyperband": Hyperband,
+}
+
+
+def expected_survivors(search: Search, trials: int) -> list[float]:
+    """How many trials may be expected to train each epoch, from the first to the last."""
+    rungs, reduction = ladder(search), search.reduction
+    counts = [float(trials)]
+    for rung in range(len(rungs)):
+        count = counts[-1]
+        if search.scheduler == "hyperband":
+            counts.append(_hyperband_survivors(Hyperband(search), trials, rung))
+        elif search.scheduler == "asha":
+            # The nth arrival passes with chance 1/r + (1 - 2/r)/n, and the first always.
+            harmonic = math.log(count + 0.5) + 0.5772
+            counts.append(max(1, (count + 1) / reduction + (1 - 2 / reduction) * harmonic))
+        else:
+            counts.append(max(1, count // reduction))
+    return [counts[sum(at < epoch for at in rungs)] for epoch in range(1, search.max_epochs + 1)]
+
+
+def _hyperband_survivors(rules: Hyperband, trials: int, rung: int) -> int:
+    total = cohort = 0
+    while trials > 0:
+        size = rules.cohort_size(cohort)
+        halved = max(0, rung + 1 - (rules.rungs - rules.halvings(cohort)))
+        total += min(trials, math.ceil(size / rules.reduction**halved))
+        trials, cohort = trials - size, cohort + 1
+    return total

@@ -1,0 +1,1 @@
+"""Trains one trial, epoch by epoch, against the store. Both backends' workers use it."""

@@ -1,0 +1,49 @@
+"""From a config's names to the data and the code that they stand for."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from cluster.config.schema import Config, Data
+from cluster.space.builtin import blaming
+from trainables import user_code
+from trainables.data import cache, named, parquet, splits
+from trainables.data.images import DataShape, Progress, Source
+from trainables.parameters import APPLICATIONS
+
+
+def silent(label: str, done: int, total: int) -> None:
+    pass
+
+
+def find_data(data: Data) -> Source:
+    with blaming("data.path"):
+        return parquet.find(data.path) if data.path else named.find(data.dataset or "")
+
+
+def load_data(data: Data, seed: int, progress: Progress) -> tuple[cache.Cached, splits.SearchData]:
+    source = find_data(data)
+    with blaming("data.path" if data.path else "data.dataset"):
+        cached = cache.fetch(source, progress)
+    with blaming("data"):
+        return cached, splits.split(cached, data.validation, data.limit, seed)
+
+
+def load_code(
+    config: Config, root: Path, source: Mapping[str, bytes], shape: DataShape | None
+) -> Any:
+    """The user's class or builder, from the copy of their files under `root`."""
+    if config.model in APPLICATIONS and shape:
+        from trainables.builders.recipe import application
+
+        return application(config.model, shape)
+    assert config.code
+    file = root / Path(config.code[0]).name
+    guard: Any = nullcontext()
+    if config.model or any(b"keras_tuner" in text for text in source.values()):
+        from trainables.builders.hyperparameters import no_tuners
+
+        guard = no_tuners(file.name)
+    with guard, blaming("model" if config.model else "trainable"):
+        return user_code.load(file, config.code[1])

@@ -1,0 +1,148 @@
+"""One trial on one worker."""
+
+import errno
+import math
+import tempfile
+import time
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cluster.credentials import redact
+from cluster.errors import StorageError, StudyError
+from cluster.runner.watchdog import deadline
+from cluster.runner.workshop import Workshop
+from cluster.store import checkpoints
+from cluster.store.directory import Attempt
+from cluster.store.records import Epoch, Trial
+from trainables.errors import InputError
+from trainables.protocol import Trainable
+from trainables.user_code import describe
+
+
+class TrialRunner:
+    def __init__(self, workshop: Workshop, number: int) -> None:
+        self._workshop, self._store, self._config = workshop, workshop.store, workshop.config
+        self._attempt = Attempt(self._store, workshop.run.number, number)
+        self._choices = workshop.choices(self._attempt.trial)
+        self._trainable: Trainable | None = None
+        # Still marked running: its worker died, perhaps before reporting an epoch at a rung.
+        self._must_report = self._attempt.trial.status == "running"
+
+    @property
+    def trial(self) -> Trial:
+        return self._attempt.trial
+
+    def step(self) -> None:
+        """Train the next epoch and commit it, or commit the reason why that failed."""
+        if self.trial.ended or self._must_report:
+            self._must_report = False
+            return
+        if self._trainable is None:
+            self._commit(self.trial.but(status="running", worker=self._workshop.worker))
+            self._workshop.set_up()
+        try:
+            after, checkpoint = self._train()
+        except StudyError:
+            raise
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise StorageError(f"the disk of {self._workshop.worker} is full") from error
+            traceback.print_exc()
+            self._fail(describe(error, self._workshop.user_files), traceback.format_exc())
+            return
+        if checkpoint is not None:
+            self._store.files.write(checkpoints.name_of(after, len(after.epochs)), checkpoint)
+        self._commit(after)
+
+    def _train(self) -> tuple[Trial, bytes | None]:
+        started, epoch = time.time(), len(self.trial.epochs) + 1
+        limit = self._config.search.epoch_timeout
+        if self._trainable is None:
+            with deadline(limit and limit * epoch, self._time_out):  # it may rebuild each epoch
+                self._trainable = self._workshop.trainable(self.trial, self._choices)
+                restore(self._workshop, self._trainable, self.trial, epoch - 1)
+        with deadline(limit, self._time_out):
+            metrics = self._checked(self._trainable.train_epoch(epoch))
+            record = Epoch(
+                metrics=metrics,
+                seconds=time.time() - started,
+                ended=time.time(),
+                worker=self._workshop.worker,
+                attempt=self._attempt.name,
+            )
+            after = self._outcome(self.trial.but(epochs=[*self.trial.epochs, record]))
+            if checkpoints.name_of(after, epoch) not in checkpoints.useful(
+                after, self._config.objective
+            ):
+                return after, None
+            with tempfile.TemporaryDirectory() as directory:
+                self._trainable.save(Path(directory))
+                return after, checkpoints.pack(Path(directory))
+
+    def _checked(self, metrics: Any) -> dict[str, float | None]:
+        if not isinstance(metrics, Mapping):
+            raise InputError(
+                f"train_epoch returned {type(metrics).__name__}, not a mapping of metrics"
+            )
+        if (wanted := self._config.objective.metric) not in metrics:
+            raise InputError(missing_metric(wanted, metrics))
+        checked = {}
+        for name, value in metrics.items():
+            if not hasattr(value, "__float__"):
+                raise InputError(f"the metric {name} is {value!r}, not a number")
+            checked[str(name)] = number if math.isfinite(number := float(value)) else None
+        return checked
+
+    def _outcome(self, trial: Trial) -> Trial:
+        metrics, epoch = trial.epochs[-1].metrics, len(trial.epochs)
+        for name in ("loss", "val_loss", self._config.objective.metric):
+            if metrics.get(name, 0) is None:
+                return trial.but(
+                    status="diverged", reason=f"{name} was not finite in epoch {epoch}"
+                )
+        if epoch >= self._config.search.max_epochs:
+            return trial.but(status="completed")
+        if getattr(self._trainable, "should_stop", bool)():
+            return trial.but(status="completed", reason=f"finished early, after epoch {epoch}")
+        return trial
+
+    def _time_out(self, stack: str) -> None:
+        limit = self._config.search.epoch_timeout
+        self._fail(f"an epoch outlasted search.epoch_timeout ({limit:g} s)", stack)
+
+    def _fail(self, reason: str, stack: str) -> None:
+        self._commit(
+            self.trial.but(status="failed", reason=redact(reason), traceback=redact(stack))
+        )
+
+    def _commit(self, after: Trial) -> None:
+        before = self.trial
+        if self._choices and (after.epochs or after.ended):
+            after = after.but(
+                params=dict(self._choices.params), declared=dict(self._choices.declared)
+            )
+        self._attempt.commit(after.but(worker=None) if after.ended else after)
+        checkpoints.discard(self._store, before, after, self._config.objective)
+
+
+def missing_metric(wanted: str, metrics: Mapping[str, Any]) -> str:
+    return f"objective.metric: {wanted} is not reported; choose from {', '.join(map(str, metrics))}"
+
+
+def restore(workshop: Workshop, trainable: Trainable, trial: Trial, epoch: int) -> None:
+    """Bring a new trainable to its state after `epoch`, training where checkpoints are missing."""
+    best = trial.but(status="paused").best_epoch(workshop.config.objective) or 0
+    start = 0
+    for candidate in sorted({epoch, min(best, epoch)} - {0}, reverse=True):
+        with tempfile.TemporaryDirectory() as directory:
+            if checkpoints.unpack(workshop.store, trial, candidate, Path(directory)):
+                trainable.load(Path(directory))
+                start = candidate
+                break
+    for missing in range(start + 1, epoch + 1):
+        print(
+            f"trial {trial.number}: no intact checkpoint, so epoch {missing} is rebuilt", flush=True
+        )
+        trainable.train_epoch(missing)

@@ -1,0 +1,129 @@
+"""What a worker sets up once and uses for every trial: the store, the data and the user's code."""
+
+from __future__ import annotations
+
+import os
+import socket
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from threadpoolctl import threadpool_limits
+
+from cluster.errors import StudyError
+from cluster.runner import sources
+from cluster.store.directory import Store
+from cluster.store.records import Trial
+from trainables.data.cache import Cached
+from trainables.data.splits import SearchData
+from trainables.errors import InputError
+from trainables.hardware import Hardware, thread_limits
+from trainables.protocol import Trainable, TrialContext
+
+if TYPE_CHECKING:
+    from cluster.runner.choices import Choices
+    from trainables.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Job:
+    """Points a process at a run. The locations may hold credentials, which the store does not."""
+
+    location: str
+    run: int
+    data_path: str | None
+
+
+class Workshop:
+    def __init__(self, job: Job) -> None:
+        self.store = Store(job.location)
+        self.run = self.store.run(job.run)
+        self.config = self.run.config
+        self.worker = f"{socket.gethostname()}:{os.getpid()}"
+        self.user_files: list[Path] = []
+        self._data_path = job.data_path
+
+    def set_up(self) -> None:
+        """Raises StudyError if this machine cannot train any trial."""
+        try:
+            _ = self._hardware, self.data, self._code
+        except InputError as error:
+            raise StudyError(f"on {socket.gethostname()}: {error}") from error
+
+    @cached_property
+    def data(self) -> tuple[Cached, SearchData] | None:
+        if self.config.data is None or self.run.data is None:
+            return None
+        data = self.config.data.model_copy(update={"path": self._data_path})
+        cached, splits = sources.load_data(data, self.config.seed, sources.silent)
+        if cached.fingerprint != self.run.data.fingerprint:
+            raise InputError(f"{data.path or data.dataset} holds other images than the study's")
+        return cached, splits
+
+    def choices(self, trial: Trial) -> Choices | None:
+        if not self.config.has_builder:
+            return None
+        from cluster.runner.choices import Choices
+
+        return Choices(self.run, trial)
+
+    def recipe(self, trial: Trial, choices: Choices | None) -> Recipe:
+        if choices is None:
+            from trainables.recipes import BuiltIn
+
+            return BuiltIn(self.config.model or "", trial.params)
+        from trainables.builders.hyperparameters import AskingHyperParameters
+        from trainables.builders.recipe import Built
+
+        hp = AskingHyperParameters(choices, self.config.space)
+        return Built(self._code, hp, choices.loop, self.config.objective.metric)
+
+    def trainable(self, trial: Trial, choices: Choices | None) -> Trainable:
+        data = self.data[1] if self.data else None
+        seed, max_epochs = self.config.seed, self.config.search.max_epochs
+        if self.config.trainable or data is None:
+            params = trial.model_copy(deep=True).params  # the user's code may change them
+            custom: Trainable = self._code(params, TrialContext(seed, max_epochs, data))
+            return custom
+        from trainables.classifier import Classifier
+
+        return Classifier(self.recipe(trial, choices), data, self._hardware, seed, max_epochs)
+
+    @cached_property
+    def _hardware(self) -> Hardware:
+        hardware = Hardware(self.config.resources.cpus, self.run.gpus, self.run.findings.precision)
+        os.environ.update(thread_limits(hardware.threads))
+        threadpool_limits(hardware.threads)  # NumPy is loaded already
+        if not hardware.gpus:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        elif self.config.model and os.environ["KERAS_BACKEND"] == "tensorflow":
+            from trainables.tensorflow_device import claim_gpus
+
+            if not claim_gpus():
+                raise InputError(
+                    "TensorFlow cannot use the GPU; install tunefleet's cuda extra, or train on "
+                    "the CPU with --set resources.gpus=0"
+                )
+        return hardware
+
+    @cached_property
+    def _code(self) -> Any:
+        if not (self.config.trainable or self.config.has_builder):
+            return None
+        source = self.store.source(self.run)
+        root = Path(self.config.code[0]).parent if self.config.code else Path()
+        # The originals, if unchanged, since they may read other files that lie beside them.
+        if not all(_holds(root / name, content) for name, content in source.items()):
+            root = Path(tempfile.mkdtemp(prefix="source-"))
+            for name, content in source.items():
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                (root / name).write_bytes(content)
+        self.user_files = [root / name for name in source]
+        shape = self.run.data.shape if self.run.data else None
+        return sources.load_code(self.config, root, source, shape)
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content

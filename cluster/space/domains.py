@@ -1,0 +1,206 @@
+"""The values that one parameter may take."""
+
+import json
+import math
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    JsonValue,
+    Tag,
+    model_validator,
+)
+
+
+class Section(BaseModel):
+    """A part of the config. It refuses unknown keys and values of the wrong type."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+def identity(value: Any) -> str:
+    """Equal for equal values, and, unlike `==`, different for true and 1."""
+    whole = isinstance(value, float) and value.is_integer()
+    return json.dumps(int(value) if whole else value, sort_keys=True)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+class _Conditional(Section):
+    when: dict[str, Annotated[list[JsonValue], BeforeValidator(_listed)]] = {}
+
+
+class Choice(_Conditional):
+    values: list[JsonValue]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_shorthand(cls, entry: Any) -> Any:
+        if not isinstance(entry, dict):
+            return {"values": _listed(entry)}
+        if "value" in entry and "values" not in entry:
+            return {k: v for k, v in entry.items() if k != "value"} | {"values": [entry["value"]]}
+        return entry
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.values:
+            raise ValueError("the list is empty; give at least one value")
+        seen = set()
+        for key in map(identity, self.values):
+            if key in seen:
+                raise ValueError(f"{key} is listed twice")
+            seen.add(key)
+        return self
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    def at(self, index: int) -> Any:
+        return self.values[index]
+
+    def index(self, value: Any) -> int | None:
+        keys, key = list(map(identity, self.values)), identity(value)
+        return keys.index(key) if key in keys else None
+
+    def holds(self, value: Any) -> bool:
+        return self.index(value) is not None
+
+    def landmarks(self) -> list[Any]:
+        """A few values that between them show what the parameter can do."""
+        return list(self.values)
+
+    def __str__(self) -> str:
+        return ", ".join(v if isinstance(v, str) else json.dumps(v) for v in self.values)
+
+
+class Range(_Conditional):
+    min: int | float
+    max: int | float
+    log: bool = False
+    step: int | float | None = None  # on a log scale, a factor
+    points: Annotated[int, Field(ge=2, le=10_000)] | None = None
+    reverse: bool = False  # a log scale that is dense near max
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max})")
+        if self.log and self.min <= 0:
+            raise ValueError(f"a log scale needs min above 0, not {self.min}")
+        if self.reverse and not self.log:
+            raise ValueError("reverse turns a log scale round; add log: true")
+        if self.step is not None and self.points:
+            raise ValueError("give step or points, not both")
+        if self.step is not None and self.step <= (1 if self.log else 0):
+            rule = "on a log scale it is a factor above 1" if self.log else "it must be above 0"
+            raise ValueError(f"step is {self.step}, but {rule}")
+        if self.points and len({self.at(n) for n in range(self.points)}) < self.points:
+            raise ValueError(
+                f"{self.min} to {self.max} does not give {self.points} distinct points"
+            )
+        if (self.size or 0) > 2**53:
+            raise ValueError("the range has more than 2^53 values; use a larger step")
+        return self
+
+    @property
+    def whole(self) -> bool:
+        return all(isinstance(n, int) for n in (self.min, self.max, self.step or 1))
+
+    @property
+    def stepped(self) -> bool:
+        return bool(self.step or self.points)
+
+    @property
+    def size(self) -> int | None:
+        """The number of values, or None for a continuous range."""
+        if self.points:
+            return self.points
+        if self.step:
+            steps = min(self._warp(self.max) / self._stride, 2.0**60)
+            return math.floor(steps + 1e-9) + 1
+        return int(self.max - self.min) + 1 if self.whole or self.min == self.max else None
+
+    @property
+    def _stride(self) -> float:
+        if self.points:
+            return self._warp(self.max) / (self.points - 1)
+        return math.log(self.step) if self.step and self.log else self.step or 1
+
+    def _warp(self, value: float) -> float:
+        return math.log(value / self.min) if self.log else value - self.min
+
+    def mirrored(self, value: Any) -> Any:
+        return min(max(self.max + self.min - value, self.min), self.max) if self.reverse else value
+
+    def at(self, index: int) -> Any:
+        if not self.stepped:
+            return self.min + index
+        distance = index * self._stride
+        value = self.mirrored(self.min * math.exp(distance) if self.log else self.min + distance)
+        # Twelve digits give 0.3 where the arithmetic gives 0.30000000000000004.
+        tidy = 0.0 if abs(value) < 1e-12 * abs(self.min) else float(f"{value:.12g}")
+        return round(value) if self.whole else tidy
+
+    def index(self, value: Any) -> int | None:
+        if self.size is None or not self._spans(value):
+            return None
+        index = self._nearest_index(value, self.size)
+        return index if math.isclose(self.at(index), value, rel_tol=1e-11) else None
+
+    def nearest(self, value: float) -> Any:
+        value = min(max(value, self.min), self.max)
+        return float(value) if self.size is None else self.at(self._nearest_index(value, self.size))
+
+    def _nearest_index(self, value: float, size: int) -> int:
+        near = self._warp(self.mirrored(value)) / self._stride if self.stepped else value - self.min
+        # Rounding to whole numbers can move a value towards its neighbour's place.
+        around = {min(max(round(near) + offset, 0), size - 1) for offset in (-1, 0, 1)}
+        return min(sorted(around), key=lambda index: abs(self.at(index) - value))
+
+    def _spans(self, value: Any) -> bool:
+        if type(value) not in (int, float):
+            return False
+        slack = 1e-11 * abs(value) if self.stepped else 0
+        return bool(self.min - slack <= value <= self.max + slack)
+
+    def holds(self, value: Any) -> bool:
+        return self._spans(value) if self.size is None else self.index(value) is not None
+
+    def landmarks(self) -> list[Any]:
+        if self.size is None:
+            return [self.min, (self.min + self.max) / 2, self.max]
+        return [self.at(index) for index in sorted({0, self.size // 2, self.size - 1})]
+
+    def shortfall(self) -> str | None:
+        """A warning if the steps never reach the far bound."""
+        last, bound = self.landmarks()[-1], self.min if self.reverse else self.max
+        if not self.step or math.isclose(last, bound):
+            return None
+        return f"steps of {self.step} end at {last} and never reach {bound}"
+
+    def __str__(self) -> str:
+        notes = {
+            "log scale": self.log,
+            "dense near max": self.reverse,
+            f"{'factor' if self.log else 'step'} {self.step}": self.step,
+            f"{self.points} points": self.points,
+        }
+        return ", ".join([f"{self.min} to {self.max}", *(n for n, on in notes.items() if on)])
+
+
+def _kind(entry: Any) -> str:
+    ranged = isinstance(entry, dict) and not {"value", "values"} & set(entry)
+    return "<range>" if ranged or isinstance(entry, Range) else "<choice>"
+
+
+Domain = Annotated[
+    Annotated[Choice, Tag("<choice>")] | Annotated[Range, Tag("<range>")], Discriminator(_kind)
+]

@@ -1,0 +1,71 @@
+"""One driver for a study: a file lock on the same host, and a lease across hosts."""
+
+import hashlib
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from filelock import FileLock, Timeout
+
+from cluster.errors import StorageError, StudyError
+from cluster.store.directory import Store
+from cluster.store.records import Run
+from trainables.data.cache import cache_root
+
+PULSE_SECONDS = 5.0
+LEASE_SECONDS = 30.0
+
+
+def is_live(store: Store, run: Run) -> bool:
+    pulse = store.pulse(run.number)
+    if pulse and pulse.outcome:
+        return False
+    return time.time() - (pulse.seen if pulse else run.started) < LEASE_SECONDS
+
+
+@contextmanager
+def claim(store: Store) -> Iterator[None]:
+    key = hashlib.sha256(store.files.location.encode()).hexdigest()[:20]
+    path = store.files.local / "lock" if store.files.local else cache_root() / "locks" / key
+    lock = FileLock(path, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise _taken(store, store.last_run()) from None
+    except OSError as error:
+        raise StorageError(f"cannot write in {path.parent}: {error.strerror}") from error
+    try:
+        _outwait_lease(store)
+        yield
+    finally:
+        lock.release()
+
+
+def _outwait_lease(store: Store) -> None:
+    """Return once another host's driver is known to be dead, by our clock alone."""
+    run = store.last_run()
+    if run is None or run.host == socket.gethostname():
+        return
+    first, deadline = store.pulse(run.number), time.monotonic() + LEASE_SECONDS
+    # An hour of silence is more than clocks disagree by.
+    if first and (first.outcome or time.time() - first.seen > 3600):
+        return
+    while time.monotonic() < deadline:
+        time.sleep(0.5)
+        pulse = store.pulse(run.number)
+        if store.last_run_number() != run.number or (
+            pulse and pulse != first and not pulse.outcome
+        ):
+            raise _taken(store, store.last_run())
+        if pulse and pulse.outcome:
+            return
+
+
+def _taken(store: Store, run: Run | None) -> StudyError:
+    who = "another driver"
+    if run:
+        when = datetime.fromtimestamp(run.started).strftime("%Y-%m-%d %H:%M:%S")
+        who = f"process {run.pid} on {run.host}, started {when}"
+    return StudyError(f"{store.files.location} is already being run by {who}; stop that one first")

@@ -1,0 +1,93 @@
+"""Whole files under a study's directory, on any pyarrow file system."""
+
+import os
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from pyarrow import fs
+
+from cluster.errors import StorageError
+from trainables.locations import open_location
+
+_T = TypeVar("_T")
+_WAITS = (0.1, 0.4, 1.5, 3.0)
+
+
+class Files:
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self._fs, self._root = open_location(location)
+        self.local = Path(self._root) if isinstance(self._fs, fs.LocalFileSystem) else None
+
+    def read(self, name: str) -> bytes | None:
+        """The content, or None if there is no such file."""
+
+        def attempt() -> bytes | None:
+            try:
+                if self.local:
+                    return (self.local / name).read_bytes()
+                with self._fs.open_input_stream(self._path(name), compression=None) as stream:
+                    return bytes(stream.read())
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+
+        return self._retried("read", name, attempt)
+
+    def write(self, name: str, content: bytes) -> None:
+        """A reader sees all of the content or none of it."""
+
+        def attempt() -> None:
+            if self.local:
+                return replace_file(self.local / name, content)
+            # An object appears only when its upload ends.
+            with self._fs.open_output_stream(self._path(name), compression=None) as stream:
+                stream.write(content)
+
+        self._retried("write", name, attempt)
+
+    def delete(self, name: str) -> None:
+        def attempt() -> None:
+            with suppress(FileNotFoundError):
+                self._fs.delete_file(self._path(name))
+
+        self._retried("delete", name, attempt)
+
+    def names(self, folder: str) -> list[str]:
+        """The files at any depth under a folder, relative to it, in order."""
+        base = self._path(folder).rstrip("/")
+        selector = fs.FileSelector(base, allow_not_found=True, recursive=True)
+        listing = self._retried("list", folder, lambda: self._fs.get_file_info(selector))
+        return sorted(info.path[len(base) + 1 :] for info in listing if info.is_file)
+
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name}"
+
+    def _retried(self, verb: str, name: str, attempt: Callable[[], _T]) -> _T:
+        for wait in _WAITS:
+            try:
+                return attempt()
+            except OSError:
+                time.sleep(wait)
+        try:
+            return attempt()
+        except OSError as error:
+            raise StorageError(
+                f"cannot {verb} {name or 'the files'} in {self.location}: {error.strerror or error}"
+            ) from error
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could leave the name on an empty file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

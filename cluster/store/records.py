@@ -1,0 +1,127 @@
+"""What the store holds about runs, trials and the winner."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from cluster.config.schema import Config, Objective
+from cluster.space.domains import Domain
+from cluster.space.grid import Branch
+from trainables.data.images import DataShape
+
+Status = Literal["running", "paused", "completed", "stopped", "diverged", "failed"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Epoch(Record):
+    metrics: dict[str, float | None]  # None for a value that was not finite
+    seconds: float
+    ended: float
+    worker: str
+    attempt: str
+
+
+class Trial(Record):
+    number: int
+    cohort: int  # trials admitted together: a Hyperband bracket, or else one trial
+    params: dict[str, Any]
+    status: Status = "paused"
+    epochs: list[Epoch] = []
+    worker: str | None = None
+    reason: str | None = None
+    traceback: str | None = None
+    # Under a builder: the sampler's values for every known name, and the domains that it declared.
+    proposal: dict[str, Any] | None = None
+    declared: dict[str, Domain] = {}
+
+    def but(self, **changes: Any) -> "Trial":
+        return self.model_copy(update=changes)
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("running", "paused")
+
+    def gain(self, objective: Objective, epoch: int) -> float:
+        """The objective at an epoch, signed so that higher is better."""
+        value = self.epochs[epoch - 1].metrics[objective.metric]
+        return float("-inf") if value is None else objective.gain(value)
+
+    def best_epoch(self, objective: Objective) -> int | None:
+        if self.status in ("diverged", "failed") or not self.epochs:
+            return None
+        return max(range(1, len(self.epochs) + 1), key=lambda epoch: self.gain(objective, epoch))
+
+    def score(self, objective: Objective) -> float | None:
+        best = self.best_epoch(objective)
+        return self.epochs[best - 1].metrics[objective.metric] if best else None
+
+    def standing(self, objective: Objective) -> tuple[float, int, int]:
+        """Sorts best first. Of equal scores, the trial that trained longer is the better known."""
+        best = self.best_epoch(objective)
+        return -self.gain(objective, best) if best else float("inf"), -len(self.epochs), self.number
+
+
+def run_of(attempt: str) -> int:
+    return int(attempt.split("-")[0])
+
+
+def seconds_spent(trials: Iterable[Trial]) -> float:
+    """The time that counts against the limit: in each run, from its first epoch to its last."""
+    moments: dict[int, list[float]] = defaultdict(list)
+    for epoch in (epoch for trial in trials for epoch in trial.epochs):
+        moments[run_of(epoch.attempt)] += [epoch.ended - epoch.seconds, epoch.ended]
+    return sum(max(times) - min(times) for times in moments.values())
+
+
+class DataSummary(Record):
+    fingerprint: str
+    shape: DataShape
+    train: int
+    validation: int
+    test: int
+
+
+class Findings(Record):
+    """What trying the model showed, before the run began."""
+
+    precision: str
+    declared: dict[str, Domain] = {}  # by a builder
+    branches: list[Branch] | None = None  # a builder's grid
+    warnings: list[str] = []
+
+
+class Run(Record):
+    """One start of a driver on the study."""
+
+    number: int
+    since: int  # trials of earlier runs had no score and another config, and no longer count
+    config: Config
+    trials: int  # the cap, resolved
+    initial: list[dict[str, Any]]  # the config's points, then those of the warm start
+    findings: Findings
+    source: dict[str, str]  # the user's files, and the SHA-256 of each
+    data: DataSummary | None
+    workers: int
+    gpus: float
+    started: float
+    host: str
+    pid: int  # for people to read; a claim never rests on it
+    versions: dict[str, str]
+
+
+class Pulse(Record):
+    """A driver's latest sign of life, and in the end its outcome."""
+
+    seen: float
+    outcome: Literal["finished", "interrupted", "failed"] | None = None
+
+
+class Winner(Record):
+    trial: int
+    epoch: int
+    test_accuracy: float | None

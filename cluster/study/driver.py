@@ -1,0 +1,243 @@
+"""Starts a study or continues it, and sees the run to its end."""
+
+import hashlib
+import os
+import platform
+import socket
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, Literal, Protocol
+
+from cluster.analysis.progress import Follower
+from cluster.analysis.ranking import Result, leaderboard, ranked
+from cluster.backends.keras_tuner import launch as keras_tuner
+from cluster.backends.keras_tuner.endpoint import Endpoint
+from cluster.backends.ray_tune import launch as ray_tune
+from cluster.config.schema import Config
+from cluster.credentials import without_login
+from cluster.errors import StorageError, StudyError
+from cluster.processes import Child, DiedError
+from cluster.runner.workshop import Job
+from cluster.store import checkpoints
+from cluster.store.claim import PULSE_SECONDS, claim
+from cluster.store.directory import Attempt, Store
+from cluster.store.records import Pulse, Run, Trial
+from cluster.study import changes, machine
+from cluster.study.logbook import Logbook
+from cluster.study.observer import Observer
+from cluster.study.plan import ConfigSource, Plan, make_plan, reading
+from trainables.hardware import thread_limits
+
+_LIBRARIES = ("tunefleet", "tensorflow", "keras", "keras-tuner", "ray", "optuna", "numpy")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    study: str  # its directory or URI
+    config: Config
+    results: list[Result]  # best first
+    test_accuracy: float | None  # the winner's; None if the data has no test split
+
+
+class _Running(Protocol):
+    def done(self, timeout: float = 0) -> bool: ...
+    def result(self) -> Any: ...
+    def close(self) -> None: ...
+
+
+def run(
+    config: ConfigSource,
+    overrides: Mapping[str, Any] | None = None,
+    observer: Observer | None = None,
+) -> Outcome:
+    """Run the study on this machine, or continue it if it exists."""
+    return _drive(config, overrides, observer or Observer(), None)
+
+
+def chief(
+    config: ConfigSource,
+    overrides: Mapping[str, Any] | None = None,
+    observer: Observer | None = None,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+) -> Outcome:
+    """Like `run`, but the trials are trained by whichever workers join."""
+    endpoint = Endpoint(host, port, token)
+    endpoint.require_safe_to_serve()
+    return _drive(
+        config, {**(overrides or {}), "backend": "keras_tuner"}, observer or Observer(), endpoint
+    )
+
+
+def _drive(
+    source: ConfigSource,
+    overrides: Mapping[str, Any] | None,
+    observer: Observer,
+    endpoint: Endpoint | None,
+) -> Outcome:
+    with reading(source, overrides) as config:
+        store = Store(config.location)
+        seen = store.last_run_number()
+        plan = make_plan(config, observer, download=True)
+        with claim(store):
+            if store.last_run_number() != seen:  # another driver came and went meanwhile
+                plan = make_plan(config, observer, download=True)
+            last = plan.continues
+            if last and changes.is_settled(store, last, config):
+                observer.note("this study has finished; raise search.trials to extend it")
+                return _outcome(store, plan, store.trials(last.since))
+            return _Driver(store, plan, observer).drive(endpoint)
+
+
+class _Driver:
+    def __init__(self, store: Store, plan: Plan, observer: Observer) -> None:
+        self._store, self._plan, self._observer = store, plan, observer
+        config, number = plan.config, store.last_run_number() + 1
+        self._run = Run(
+            number=number,
+            since=plan.continues.since if plan.continues else number,
+            config=changes.for_the_store(config),
+            trials=plan.trials,
+            initial=plan.initial,
+            findings=plan.findings,
+            source={name: hashlib.sha256(text).hexdigest() for name, text in plan.source.items()},
+            data=plan.data,
+            workers=plan.shares.workers,
+            gpus=plan.shares.gpus,
+            started=time.time(),
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            versions={"python": platform.python_version()} | _versions(),
+        )
+        self._job = Job(config.location, number, config.data.path if config.data else None)
+        store.create()
+        store.add_run(self._run, plan.source)
+        self._log = Logbook(store.files, f"run-{number:04}")
+        self._pulsed = 0.0
+
+    def drive(self, endpoint: Endpoint | None) -> Outcome:
+        ending: Literal["finished", "interrupted", "failed"] = "interrupted"
+        try:
+            self._search(endpoint)
+            trials = self._trials()
+            checkpoints.sweep(self._store, list(trials.values()), self._run.config)
+            self._score_winner(trials)
+            outcome = _outcome(self._store, self._plan, trials)
+            ending = "finished"
+            return outcome
+        except StudyError as error:
+            ending = "failed"
+            resumable = isinstance(error, StorageError | DiedError)
+            advice = "No finished epoch is lost; the same command continues. " if resumable else ""
+            raise StudyError(f"{error}\n{advice}The log is {self._log.location}") from error
+        finally:
+            with suppress(StudyError), closing(self._log):
+                if ending != "finished":
+                    self._pause(self._trials(), {"running"})
+                self._store.set_pulse(self._run.number, Pulse(seen=time.time(), outcome=ending))
+
+    def _search(self, endpoint: Endpoint | None) -> None:
+        trials = self._trials()
+        # With no score yet, a failure was most likely the machine's, and may have been mended.
+        retry = not any(trial.best_epoch(self._run.config.objective) for trial in trials.values())
+        # A new attempt on each open trial also shuts out any worker left from an earlier run.
+        statuses = {"running", "paused", "failed"} if retry else {"running", "paused"}
+        trials |= self._pause(trials, statuses)
+        self._observer.note(_heading(self._plan, len(trials)))
+        follower = Follower(self._store, self._run, trials)
+
+        def watch() -> None:
+            self._observer.update(follower.snapshot())
+
+        with closing(self._launch(endpoint)) as backend:
+            self._wait(backend, watch)
+        watch()
+
+    def _trials(self) -> dict[int, Trial]:
+        return self._store.trials(self._run.since)
+
+    def _pause(self, trials: dict[int, Trial], statuses: set[str]) -> dict[int, Trial]:
+        changed = {}
+        for number in (number for number, trial in trials.items() if trial.status in statuses):
+            attempt = Attempt(self._store, self._run.number, number)
+            if attempt.trial.status in statuses:
+                blank = {"worker": None, "reason": None, "traceback": None}
+                attempt.commit(attempt.trial.but(status="paused", **blank))
+            changed[number] = attempt.trial
+        return changed
+
+    def _launch(self, endpoint: Endpoint | None) -> _Running:
+        shares = self._plan.shares
+        if endpoint:
+            self._observer.note(f"waiting for workers on {endpoint.address}")
+            return keras_tuner.launch_chief(self._job, endpoint, shares.environment(), self._log)
+        if self._run.config.backend == "keras_tuner":
+            return keras_tuner.LocalFleet(self._job, shares.slots(), self._log)
+        return ray_tune.launch(self._job, shares.environment(), self._log)
+
+    def _wait(self, running: _Running, watch: Callable[[], None]) -> Any:
+        pause = 0.25
+        while not running.done(pause):
+            began = time.monotonic()
+            watch()
+            self._pulse()
+            pause = min(
+                PULSE_SECONDS, max(0.25, 20 * (time.monotonic() - began))
+            )  # spare the cores
+        return running.result()
+
+    def _pulse(self) -> None:
+        if time.monotonic() - self._pulsed < PULSE_SECONDS:
+            return
+        if self._store.last_run_number() != self._run.number:
+            raise StudyError("another driver has taken the study over")
+        self._store.set_pulse(self._run.number, Pulse(seen=time.time()))
+        self._log.sync()
+        self._pulsed = time.monotonic()
+
+    def _score_winner(self, trials: dict[int, Trial]) -> None:
+        config = self._run.config
+        best = next(iter(ranked(trials.values(), config.objective)), None)
+        epoch = best and best.best_epoch(config.objective)
+        if not (config.model and best and epoch) or self._store.winner(best, epoch):
+            return
+        self._observer.working("scoring the winner")
+        env = thread_limits(machine.cores()) | {"CUDA_VISIBLE_DEVICES": ""}
+        target = "cluster.analysis.models:score_winner"
+        with Child(target, (self._job, best, epoch), env, self._log) as child:
+            self._wait(child, lambda: None)
+
+
+def _versions() -> dict[str, str]:
+    found = {}
+    for name in _LIBRARIES:
+        with suppress(PackageNotFoundError):  # such as TensorFlow, under KERAS_BACKEND=jax
+            found[name] = version(name)
+    return found
+
+
+def _heading(plan: Plan, existing: int) -> str:
+    config = plan.config
+    verb = (
+        f"continuing {config.name} from {existing} of" if existing else f"starting {config.name}:"
+    )
+    precision = f", in {plan.findings.precision}" if config.model else ""
+    return f"{verb} {plan.trials} trials on {config.backend}{precision}"
+
+
+def _outcome(store: Store, plan: Plan, trials: dict[int, Trial]) -> Outcome:
+    results = leaderboard(trials.values(), plan.config.objective)
+    epoch = results[0].best_epoch if results else None
+    if epoch is None:
+        reasons = Counter(result.reason for result in results).most_common(1)
+        why = "".join(f"; {count} of {len(results)} ended with: {text}" for text, count in reasons)
+        raise StudyError(f"no trial has a score{why}")
+    winner = store.winner(trials[results[0].trial], epoch)
+    accuracy = winner.test_accuracy if winner else None
+    return Outcome(without_login(plan.config.location), plan.config, results, accuracy)

@@ -1,0 +1,69 @@
+"""Lends this machine's cores to a keras-tuner chief."""
+
+import os
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+from cluster.backends.keras_tuner.endpoint import Endpoint
+from cluster.backends.keras_tuner.launch import Assignment, Workers
+from cluster.config.schema import MOST_TRIALS
+from cluster.errors import StudyError
+from cluster.runner import sources
+from cluster.store.directory import Store
+from cluster.study import changes, machine
+from cluster.study.logbook import Logbook
+from cluster.study.observer import Observer
+from cluster.study.plan import ConfigSource, reading
+
+
+def worker(
+    config: ConfigSource,
+    overrides: Mapping[str, Any] | None = None,
+    observer: Observer | None = None,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    name: str | None = None,
+    wait: float = 600,
+) -> None:
+    """Train the chief's trials until the study ends, or no chief answers for `wait` seconds.
+
+    With a name this is one worker, as in keras-tuner. Without, it is `resources.workers` of them.
+    """
+    observer = observer or Observer()
+    with reading(config, overrides) as loaded:
+        shares = machine.share_out(loaded.resources, 1 if name else MOST_TRIALS)
+        store = Store(loaded.location)
+        if loaded.data:
+            sources.load_data(loaded.data, loaded.seed, observer.working)
+    watched: set[int] = set()
+
+    def has_ended() -> bool:
+        """The chief leaves as soon as it is done, so its workers learn of the end from the store."""
+        last = store.last_run()
+        pulse = last and store.pulse(last.number)
+        if last and not (pulse and pulse.outcome):
+            watched.add(last.number)
+        elif last and pulse and last.number in watched and pulse.outcome == "failed":
+            raise StudyError("the study has failed; the chief's output says why")
+        elif last and pulse and pulse.outcome == "finished":
+            return last.number in watched or changes.is_settled(store, last, loaded)
+        return False
+
+    if not has_ended():
+        endpoint = Endpoint(host, port, token)
+        data_path = loaded.data.path if loaded.data else None
+        assignment = Assignment(loaded.location, data_path, endpoint, name or "tuner", wait)
+        observer.note(f"joining the chief at {endpoint.address} with {shares.workers} worker(s)")
+        log = Logbook(
+            store.files, f"worker-{socket.gethostname()}-{os.getpid()}-{int(time.time())}"
+        )
+        with closing(log), closing(Workers(assignment, shares.slots(), log)) as workers:
+            while workers.tend() and not has_ended():
+                time.sleep(0.5)
+                log.sync()
+    observer.note("the study has ended")

@@ -1,0 +1,189 @@
+"""Everything that can be checked before a cluster starts. Nothing here changes a study."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from cluster import processes
+from cluster.config import loading
+from cluster.config.schema import DEFAULT_TRIALS, MOST_TRIALS, Config
+from cluster.credentials import without_login
+from cluster.rungs import expected_survivors, ladder
+from cluster.runner import sources
+from cluster.space import builtin
+from cluster.space.conditions import Params, Space
+from cluster.space.domains import Range
+from cluster.space.grid import Grid, branches_of
+from cluster.store.directory import Store
+from cluster.store.records import DataSummary, Findings, Run
+from cluster.study import changes, machine, starting_points
+from cluster.study.observer import Observer
+from trainables import user_code
+from trainables.data import cache
+from trainables.errors import InputError
+from trainables.hardware import best_precision, thread_limits
+from trainables.parameters import LOOP, MODELS, Parameters
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    space: Space
+    trials: int
+    initial: list[Params]
+    source: dict[str, bytes]
+    data: DataSummary | None
+    findings: Findings
+    shares: machine.Shares
+    continues: Run | None  # the last run, if its trials still count
+
+    @property
+    def rungs(self) -> list[int]:
+        return ladder(self.config.search)
+
+    @property
+    def epochs(self) -> int:
+        """The number that all trials together may be expected to train."""
+        return round(sum(expected_survivors(self.config.search, self.trials)))
+
+
+@contextmanager
+def reading(source: ConfigSource, overrides: Mapping[str, Any] | None) -> Iterator[Config]:
+    """Gives the config, and puts its name on any error in the block."""
+    with builtin.blaming("config" if isinstance(source, Mapping) else str(source)):
+        yield loading.load(source if isinstance(source, Mapping) else Path(source), overrides or {})
+
+
+def check(
+    config: ConfigSource,
+    overrides: Mapping[str, Any] | None = None,
+    observer: Observer | None = None,
+) -> Plan:
+    """Validate a config, its data and its code. A data set is not downloaded for this."""
+    with reading(config, overrides) as loaded:
+        return make_plan(loaded, observer or Observer(), download=False)
+
+
+def make_plan(config: Config, observer: Observer, download: bool) -> Plan:
+    if not config.has_builder:  # the whole space is known, so refuse it before reading any data
+        _trial_cap(config, _space(config, {}), None)
+    with builtin.blaming("model" if config.model else "trainable"):
+        source = user_code.collect(Path(config.code[0])) if config.code else {}
+    with builtin.blaming("storage"):
+        store = Store(config.location)
+        last = _last_run(store)
+    on_gpu = bool(machine.share_out(config.resources, 1).gpus)
+    data = _summarise_data(config, observer, download or config.has_builder)
+    if last and changes.differences(store, last, config, data, source):
+        last = None
+    findings = _findings(config, last, on_gpu, observer)
+    space = _space(config, findings.declared)
+    trials = _trial_cap(config, space, findings)
+    for message in [*_warnings(config), *findings.warnings]:
+        observer.warn(message)
+    initial = starting_points.given_points(config, space) + _warm_points(
+        config, space, trials, last
+    )
+    shares = machine.share_out(config.resources, trials)
+    return Plan(config, space, trials, initial, source, data, findings, shares, last)
+
+
+def _last_run(store: Store) -> Run | None:
+    ours = ("lock", "study.json", "logs/worker-")
+    if not store.exists() and not all(name.startswith(ours) for name in store.files.names("")):
+        raise InputError(
+            f"{store.files.location} holds other files; choose another name or storage"
+        )
+    if store.files.local:
+        nearest = next(p for p in (store.files.local, *store.files.local.parents) if p.exists())
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is a file, not a folder")
+    return store.last_run()
+
+
+def _summarise_data(config: Config, observer: Observer, download: bool) -> DataSummary | None:
+    if config.data is None:
+        return None
+    remote = not config.data.path and config.data.dataset != "digits"
+    if remote and not download and not cache.entry(sources.find_data(config.data)).exists():
+        return None
+    cached, splits = sources.load_data(config.data, config.seed, observer.working)
+    return DataSummary(
+        fingerprint=cached.fingerprint,
+        shape=cached.shape,
+        train=len(splits.train),
+        validation=len(splits.validation),
+        test=cached.test_images,
+    )
+
+
+def _findings(config: Config, last: Run | None, on_gpu: bool, observer: Observer) -> Findings:
+    if last and (last.config.search.sampler == "grid") == (config.search.sampler == "grid"):
+        return last.findings
+    precision: str = best_precision(on_gpu) if config.precision == "auto" else config.precision
+    precision = last.findings.precision if last else precision
+    if config.model in MODELS:
+        return Findings(precision=precision)
+    observer.working("trying the model" if config.model else "loading the trainable")
+    findings: Findings = processes.call(
+        "cluster.runner.inspection:inspect_code",
+        config,
+        precision,
+        env=thread_limits(1) | {"CUDA_VISIBLE_DEVICES": ""},
+        log=lambda line: None,
+    )
+    return findings
+
+
+def _space(config: Config, declared: Mapping[str, Any]) -> Space:
+    parameters = MODELS.get(config.model or "")
+    if config.has_builder:
+        parameters = Parameters(
+            *(p for p in LOOP if p.name not in declared or p.name == "batch_size")
+        )
+        ours = {name: domain for name, domain in config.space.items() if name not in declared}
+        builtin.require_known(ours, parameters, Path(config.model or "").name, declared)
+        builtin.conform(config.space, parameters)
+    space = Space({**declared, **config.space}, parameters)
+    space.require_reachable()
+    return space
+
+
+def _trial_cap(config: Config, space: Space, findings: Findings | None) -> int:
+    asked = config.search.trials
+    if config.search.sampler == "grid":
+        size = Grid(
+            findings.branches if findings and findings.branches else branches_of(space)
+        ).size
+        if asked is None and size > MOST_TRIALS:
+            raise InputError(
+                f"space: the grid has {Decimal(size):.3g} points, over the limit of {MOST_TRIALS:,}; "
+                "set search.trials or use another sampler"
+            )
+        return min(asked or size, size)
+    if not config.has_builder:
+        with suppress(InputError):  # the space is continuous, or too branched to count
+            return min(asked or DEFAULT_TRIALS, Grid(branches_of(space)).size)
+    return asked or DEFAULT_TRIALS
+
+
+def _warnings(config: Config) -> Iterator[str]:
+    for name, domain in config.space.items():
+        if isinstance(domain, Range) and (shortfall := domain.shortfall()):
+            yield f"space.{name}: {shortfall}"
+
+
+def _warm_points(config: Config, space: Space, trials: int, last: Run | None) -> list[Params]:
+    location = config.search.warm_start
+    if location is None:
+        return []
+    # Chosen once, since the old study may be gone by now.
+    if last and last.config.search.warm_start == without_login(location):
+        return last.initial[len(last.config.search.initial) :]
+    return starting_points.warm_points(location, space, trials)
