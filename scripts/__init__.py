@@ -1,0 +1,1 @@
+"""Benchmarks and stress tests. Run each from the checkout, as `python -m scripts.NAME`."""
