@@ -3,16 +3,18 @@ name: cifar10
 data: {dataset: cifar10, validation: 0.1}
 model: fast_cnn
 space:
-  learning_rate: {min: 5e-3, max: 1.5e-2, log: true}
-  muon_scale: {min: 4, max: 8, log: true}
-  label_smoothing: {min: 0.0, max: 0.2}
-  batch_size: [128, 256]
-  growth: [3, 4]
-  width: 24
+  learning_rate: {min: 1e-2, max: 3e-2, log: true}
+  muon_scale: {min: 2, max: 5, log: true}
+  momentum: {min: 0.6, max: 0.85}
+  label_smoothing: {min: 0.05, max: 0.25}
+  batch_size: 256
+  width: 16
+  growth: 4
   flip: true
+  test_flip: true
 search:
   sampler: bayesian
-  scheduler: asha
+  scheduler: asha_promotion
   trials: 8
-  max_epochs: 7
-  reduction: 3
+  max_epochs: 4
+  reduction: 4

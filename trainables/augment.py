@@ -9,7 +9,8 @@ from trainables.data.images import Integers, Pixels
 
 def flipped(images: Pixels, chosen: NDArray[np.bool_]) -> Pixels:
     images = images.copy()
-    images[chosen] = images[chosen, :, ::-1]
+    for channel in range(images.shape[3]):  # over twice as fast as copying pixel by pixel
+        images[chosen, :, :, channel] = images[chosen, :, ::-1, channel]
     return images
 
 

@@ -72,16 +72,17 @@ class TrainingBatches(keras.utils.PyDataset):
 
 
 class EvaluationBatches(keras.utils.PyDataset):
-    def __init__(self, split: Split, encode: Encoding) -> None:
+    def __init__(self, split: Split, encode: Encoding, mirrored: bool = False) -> None:
         super().__init__()
-        self._split, self._encode = split, encode
+        self._split, self._encode, self._direction = split, encode, -1 if mirrored else 1
 
     def __len__(self) -> int:
         return steps_per_epoch(len(self._split), _EVALUATION_BATCH)
 
     def __getitem__(self, index: int) -> Batch:
         rows = slice(index * _EVALUATION_BATCH, (index + 1) * _EVALUATION_BATCH)
-        return self._encode(self._split.take(rows), self._split.labels[rows])
+        images = self._split.take(rows)[:, :, :: self._direction]
+        return self._encode(images, self._split.labels[rows])
 
     def whole(self) -> Batch:
         return self._encode(self._split.take(slice(None)), self._split.labels)

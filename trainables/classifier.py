@@ -45,6 +45,8 @@ class Classifier:
             TrainingBatches(self._data.train, self._encode, values, self._seed, epoch),
             EvaluationBatches(self._data.validation, self._encode),
         )
+        if values["test_flip"]:
+            metrics = {**metrics, **self._validate_both_ways()}
         self._val_losses.append(float(metrics.get("val_loss", math.nan)))
         wait, patience = self._epochs_since_best(), values["plateau_patience"]
         if patience and wait and wait % patience == 0:
@@ -54,6 +56,21 @@ class Classifier:
     def should_stop(self) -> bool:
         patience = self._recipe.values["patience"]
         return patience is not None and self._epochs_since_best() >= patience
+
+    def _validate_both_ways(self) -> dict[str, float]:
+        model, labels, outputs = self.model, [], []
+        plain, mirrored = (
+            EvaluationBatches(self._data.validation, self._encode, flip) for flip in (False, True)
+        )
+        for n in range(len(plain)):
+            (images, batch_labels), (mirrors, _) = plain[n], mirrored[n]
+            labels.append(batch_labels)
+            outputs.append((model.predict_on_batch(images) + model.predict_on_batch(mirrors)) / 2)
+        truth, output = (keras.ops.concatenate(part) for part in (labels, outputs))
+        model.reset_metrics()
+        found = model.compute_metrics(None, truth, output)
+        found["loss"] = model.compute_loss(None, truth, output, training=False)
+        return {f"val_{name}": float(value) for name, value in found.items()}
 
     def _epochs_since_best(self) -> int:
         return len(self._val_losses) - 1 - self._val_losses.index(min(self._val_losses))

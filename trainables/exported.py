@@ -22,13 +22,16 @@ def assemble(recipe: Recipe, shape: DataShape, checkpoint: Path, seed: int) -> k
     weights.load(model.weights, checkpoint / WEIGHTS_FILE)
     pixels = keras.Input(shape.image, name="pixels")
     x = layers.Rescaling(1 / 255, name="to_unit_range")(pixels)
+    views = [x, keras.ops.flip(x, axis=2)] if recipe.values["test_flip"] else [x]
     if encoding.image != shape.image:
-        x = layers.Reshape(encoding.image, name="to_model_input")(x)
+        views = [layers.Reshape(encoding.image)(view) for view in views]
     if hasattr(model, "outputs"):  # the same layers, without the optimizer
         model = keras.Model(model.inputs[0], model.outputs[0], name=model.name)
     trial_input = np.random.default_rng(0).random((8, *encoding.image), np.float32)
     sample = keras.ops.convert_to_numpy(model(trial_input))
-    return keras.Model(pixels, _probabilities(model(x), sample, encoding.logit), name="classifier")
+    outputs = [model(view) for view in views]
+    x = layers.Average(name="both_ways")(outputs) if outputs[1:] else outputs[0]
+    return keras.Model(pixels, _probabilities(x, sample, encoding.logit), name="classifier")
 
 
 def _probabilities(

@@ -1,7 +1,8 @@
 """A recipe turns a trial's values into a Keras model, and says how to fit it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import keras
 
@@ -17,6 +18,7 @@ _WHITENING_PIXELS = 1_000_000
 
 class Recipe(ABC):
     values: Values  # holds at least the loop's parameters
+    _feeds: Sequence[Callable[[Any], Any]] = ()
 
     @abstractmethod
     def build(self, shape: DataShape) -> tuple[keras.Model, Encoding]:
@@ -31,7 +33,15 @@ class Recipe(ABC):
     ) -> Mapping[str, float]:
         """Fit one epoch, and return its metrics."""
         epochs = {"initial_epoch": train.epoch - 1, "epochs": train.epoch}
-        history = model.fit(train, validation_data=validation, shuffle=False, verbose=0, **epochs)
+        # With test_flip the classifier validates, so Keras need not.
+        parts = [train] if self.values["test_flip"] else [train, validation]
+        if keras.backend.backend() == "tensorflow":
+            from trainables.tensorflow_only import Feed
+
+            self._feeds = self._feeds or [Feed(part) for part in parts]
+            parts = [feed(part) for feed, part in zip(self._feeds, parts, strict=True)]
+        held_out = parts[1] if parts[1:] else None
+        history = model.fit(parts[0], validation_data=held_out, shuffle=False, verbose=0, **epochs)
         return last_metrics(history)
 
 

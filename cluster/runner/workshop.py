@@ -99,7 +99,7 @@ class Workshop:
         if not hardware.gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         elif self.config.model and os.environ["KERAS_BACKEND"] == "tensorflow":
-            from trainables.tensorflow_device import claim_gpus
+            from trainables.tensorflow_only import claim_gpus
 
             if not claim_gpus():
                 raise InputError(
