@@ -3,13 +3,14 @@
 import os
 import re
 
-_IN_URI = re.compile(r"(?<=://)[^\s/:@]*:[^\s@]*@")
+from trainables.locations import LOGIN
+
 _SECRET_NAME = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|(ACCESS|API|SECRET)_KEY(_ID)?)$", re.I)
 _SHORTEST = 8  # hiding a shorter value would garble ordinary text
 
 
 def without_login(location: str) -> str:
-    return _IN_URI.sub("", location)
+    return LOGIN.sub("", location)
 
 
 def redact(text: str) -> str:

@@ -16,9 +16,11 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
+from queue import SimpleQueue
 from typing import Any, Self
 
 import psutil
@@ -26,6 +28,7 @@ import psutil
 from cluster.credentials import redact
 from cluster.errors import StudyError
 from trainables.errors import InputError
+from trainables.hardware import collect_garbage_rarely
 from trainables.user_code import describe
 
 Log = Callable[[str], None]
@@ -36,11 +39,9 @@ class DiedError(StudyError):
 
 
 class Child:
-    """Calls `module:function`, which is imported only in the child."""
+    """Calls `module:function`. The child imports it, and any `preload`, while it awaits `call`."""
 
-    def __init__(
-        self, target: str, args: tuple[Any, ...], env: Mapping[str, str], log: Log
-    ) -> None:
+    def __init__(self, target: str, env: Mapping[str, str], log: Log, preload: str = "") -> None:
         self._target, self._last_line = target, ""
         # Short, because Ray puts sockets in it and their paths have a limit.
         self._scratch = tempfile.mkdtemp(
@@ -49,7 +50,7 @@ class Child:
         self._line, theirs = Pipe()
         # -P keeps the user's files in the working directory from hiding our modules.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), target],
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), target, *preload.split()],
             env=_environment(self._scratch) | dict(env),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -62,7 +63,11 @@ class Child:
         theirs.close()
         self._reader = threading.Thread(target=self._copy_output, args=(log,), daemon=True)
         self._reader.start()
-        self._line.send(args)
+
+    def call(self, *args: Any) -> Self:
+        with suppress(OSError):  # it has died, which `result` reports
+            self._line.send(args)
+        return self
 
     def done(self, timeout: float = 0) -> bool:
         return self._line.poll(timeout) or self._process.poll() is not None
@@ -113,8 +118,8 @@ def _environment(scratch: str) -> dict[str, str]:
 
 
 def call(target: str, *args: Any, env: Mapping[str, str], log: Log) -> Any:
-    with Child(target, args, env, log) as child:
-        return child.result()
+    with Child(target, env, log) as child:
+        return child.call(*args).result()
 
 
 def _kill_session(leader: int) -> None:
@@ -134,28 +139,33 @@ def _kill_session(leader: int) -> None:
         time.sleep(0.02)
 
 
-def _serve(line: Connection, target: str) -> None:
+def _serve(line: Connection, target: str, preload: list[str]) -> None:
     os.set_inheritable(line.fileno(), False)
+    collect_garbage_rarely()
+    requests: SimpleQueue[bytes] = SimpleQueue()
 
     def die_with_parent() -> None:
-        line.poll(None)  # the parent sends nothing more, so this returns only when it is gone
+        with suppress(EOFError, OSError):
+            while True:
+                requests.put(line.recv_bytes())
         _kill_session(os.getpid())
         shutil.rmtree(os.environ["TUNEFLEET_SCRATCH"], ignore_errors=True)
         os._exit(1)
 
-    request = line.recv_bytes()
     watcher = threading.Thread(target=die_with_parent, daemon=True)
     watcher.start()
     try:
-        answer = resolve_name(target)(*pickle.loads(request)), None
+        function = resolve_name(target)
+        for module in preload:
+            import_module(module)
+        line.send((function(*pickle.loads(requests.get())), None))
     except (InputError, StudyError) as error:
-        answer = None, error
+        line.send((None, error))
     except Exception as error:
         traceback.print_exc()
-        answer = None, StudyError(f"{describe(error, ())}; the log has the traceback")
-    line.send(answer)
+        line.send((None, StudyError(describe(error, ()))))
     watcher.join()
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])), sys.argv[2])
+    _serve(Connection(int(sys.argv[1])), sys.argv[2], sys.argv[3:])

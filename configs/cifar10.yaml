@@ -17,4 +17,4 @@ search:
   scheduler: asha_promotion
   trials: 8
   max_epochs: 4
-  reduction: 4
+  reduction: 5

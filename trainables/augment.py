@@ -23,4 +23,5 @@ def shifted(images: Pixels, offsets: Integers) -> Pixels:
     rows = padded.reshape(count, height + 2 * reach, -1)
     crops = sliding_window_view(rows, (height, width * channels), axis=(1, 2))
     top, left = (reach - offsets).T
-    return crops[np.arange(count), top, left * channels].reshape(images.shape)
+    moved: Pixels = crops[np.arange(count), top, left * channels]
+    return moved.reshape(images.shape)

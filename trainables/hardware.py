@@ -1,5 +1,6 @@
 """What this machine has, found without importing a framework."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -20,6 +21,11 @@ def thread_limits(threads: int) -> dict[str, str]:
     """Variables that hold numerical libraries to a trial's share. They are read at import."""
     names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
     return dict.fromkeys(names, str(threads)) | {"TF_NUM_INTEROP_THREADS": "1"}
+
+
+def collect_garbage_rarely() -> None:
+    """Importing and tracing make millions of objects, and by default a fifth of that is GC."""
+    gc.set_threshold(50_000)
 
 
 def gpu_capabilities() -> dict[str, float]:

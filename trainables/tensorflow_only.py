@@ -18,8 +18,8 @@ def claim_gpus() -> bool:
 class Feed:
     """One tf.data pipeline for a trial, which reads whichever batches it was last given.
 
-    The one that Keras would make is autotuned. Ending an epoch can then wait out the tuning thread's
-    sleep, which doubles each time: an epoch of 22 s took 41.
+    The one that Keras would make is autotuned. Ending an epoch can then wait out the tuning
+    thread's sleep, which doubles each time, so that an epoch of 25 s takes 41.
     """
 
     def __init__(self, example: keras.utils.PyDataset) -> None:

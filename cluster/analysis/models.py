@@ -1,4 +1,4 @@
-"""Turns a chosen trial back into a model, to score it or to export it. It runs in a child process."""
+"""Turns a chosen trial back into a model, to score or export it. It runs in a child process."""
 
 import io
 import shutil
@@ -21,10 +21,9 @@ _SAMPLE_IMAGES = 48
 
 def score_winner(job: Job, trial: Trial, epoch: int) -> Winner:
     """The one use of the test split. The exported form is scored, so users get this figure."""
-    workshop = Workshop(job)
-    workshop.set_up()  # before Keras loads
     from trainables.exported import predict
 
+    workshop = Workshop(job)
     assert workshop.data
     cached, data = workshop.data
     model = _model(workshop, trial, epoch)

@@ -1,10 +1,11 @@
 """Follows a running study through its store."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate, count
+from itertools import count
 
-from cluster.rungs import expected_survivors
+from cluster.rungs import expected_survivors, ladder
 from cluster.store.directory import Store
 from cluster.store.records import Run, Trial, seconds_spent
 
@@ -16,16 +17,19 @@ class Snapshot:
     changed: list[Trial]  # since the last snapshot
     seconds_left: float | None
 
+    @property
+    def is_winding_down(self) -> bool:
+        busy = sum(trial.status == "running" for trial in self.trials)
+        all_begun = sum(bool(trial.epochs) or trial.ended for trial in self.trials) + busy
+        return all_begun >= self.run.trials and busy < max(2, self.run.workers)
+
 
 class Follower:
     """Reads again only the trials that can still change."""
 
     def __init__(self, store: Store, run: Run, known: dict[int, Trial]) -> None:
         self._store, self._run, self._trials = store, run, dict(known)
-        survivors = expected_survivors(run.config.search, run.trials)
-        to_come = list(accumulate(reversed(survivors)))[::-1]
-        # For a trial that has trained this many epochs and goes on: how many more to expect.
-        self._epochs_left = [total / alive for total, alive in zip(to_come, survivors, strict=True)]
+        self._survivors = expected_survivors(run.config.search, run.trials)
 
     def snapshot(self) -> Snapshot:
         changed = [trial for trial in self._read() if trial != self._trials.get(trial.number)]
@@ -46,15 +50,21 @@ class Follower:
         seconds = [epoch.seconds for trial in trials for epoch in trial.epochs]
         if not seconds:
             return None
-        unstarted = max(0, self._run.trials - len(trials))
-        open_ = [self._expected_epochs(trial) for trial in trials if not trial.ended]
-        # The longest trial bounds the end, however many workers there are.
-        shared = (unstarted * self._epochs_left[0] + sum(open_)) / self._run.workers
-        left = max([shared, *open_]) * sum(seconds) / len(seconds)
-        limit = self._run.config.search.time_limit
+        search, unstarted = self._run.config.search, max(0, self._run.trials - len(trials))
+        reached = Counter(epoch for trial in trials for epoch in range(len(trial.epochs)))
+        planned = sum(max(0, due - reached[epoch]) for epoch, due in enumerate(self._survivors))
+        open_ = [trial for trial in trials if not trial.ended]
+        possible = (
+            sum(search.max_epochs - len(t.epochs) for t in open_) + unstarted * search.max_epochs
+        )
+        # However many workers there are, a running trial needs its time to reach its next rung.
+        stops = [*ladder(search), search.max_epochs]
+        certain = [
+            next(stop - len(trial.epochs) for stop in stops if stop > len(trial.epochs))
+            for trial in open_
+            if trial.status == "running"
+        ]
+        shared = max(min(planned, possible), sum(certain) + unstarted) / self._run.workers
+        left = max([shared, *certain]) * sum(seconds) / len(seconds)
+        limit = search.time_limit
         return min(left, max(0, limit - seconds_spent(trials))) if limit else left
-
-    def _expected_epochs(self, trial: Trial) -> float:
-        waits_for_verdict = trial.status == "paused" and trial.epochs
-        chance = 1 / self._run.config.search.reduction if waits_for_verdict else 1
-        return chance * self._epochs_left[len(trial.epochs)]

@@ -136,7 +136,9 @@ def plan(checked: Plan) -> str:
         rows.append(("model", f"{_short(config.model)}, in {checked.findings.precision}"))
     else:
         rows.append(("trainable", _short(config.trainable or "")))
-    shares, rungs = checked.shares, ", ".join(map(str, checked.rungs))
+    rungs = f"after epoch {', '.join(map(str, checked.rungs))}" if checked.rungs else "none"
+    shares = checked.shares
+    each = f"{shares.cpus} CPU and {shares.gpus:g} GPU"
     rows += [
         ("objective", f"{config.objective.mode} {config.objective.metric}"),
         (
@@ -145,12 +147,12 @@ def plan(checked: Plan) -> str:
         ),
         (
             "rungs",
-            f"{f'after epoch {rungs}' if rungs else 'none'}; survivors train to {search.max_epochs}",
+            f"{rungs}; survivors train to {search.max_epochs}",
         ),
         ("epochs", f"about {checked.epochs} planned, at most {checked.trials * search.max_epochs}"),
         (
             "workers",
-            f"{shares.workers} on {config.backend}, each with {shares.cpus} CPU and {shares.gpus:g} GPU",
+            f"{shares.workers} on {config.backend}, each with {each}",
         ),
         ("space", "" if checked.space.domains else "empty: every parameter has its default"),
     ]

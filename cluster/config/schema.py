@@ -159,6 +159,10 @@ class Config(Section):
         return split_reference(self.model or self.trainable or "")
 
     @property
+    def data_path(self) -> str | None:
+        return self.data.path if self.data else None
+
+    @property
     def has_builder(self) -> bool:
         """Whether the model is a keras-tuner builder, which declares parameters as it runs."""
         return self.model is not None and self.model not in MODELS

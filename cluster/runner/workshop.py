@@ -7,6 +7,7 @@ import socket
 import tempfile
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +52,8 @@ class Workshop:
             _ = self._hardware, self.data, self._code
         except InputError as error:
             raise StudyError(f"on {socket.gethostname()}: {error}") from error
+        if self.config.model:
+            import_module("trainables.classifier")  # here, so that it counts against no epoch
 
     @cached_property
     def data(self) -> tuple[Cached, SearchData] | None:

@@ -115,11 +115,12 @@ class _Driver:
             pid=os.getpid(),
             versions={"python": platform.python_version()} | _versions(),
         )
-        self._job = Job(config.location, number, config.data.path if config.data else None)
+        self._job = Job(config.location, number, config.data_path)
         store.create()
         store.add_run(self._run, plan.source)
         self._log = Logbook(store.files, f"run-{number:04}")
         self._pulsed = 0.0
+        self._scorer: Child | None = None
 
     def drive(self, endpoint: Endpoint | None) -> Outcome:
         ending: Literal["finished", "interrupted", "failed"] = "interrupted"
@@ -137,6 +138,8 @@ class _Driver:
             advice = "No finished epoch is lost; the same command continues. " if resumable else ""
             raise StudyError(f"{error}\n{advice}The log is {self._log.location}") from error
         finally:
+            if self._scorer:
+                self._scorer.close()
             with suppress(StudyError), closing(self._log):
                 if ending != "finished":
                     self._pause(self._trials(), {"running"})
@@ -153,7 +156,9 @@ class _Driver:
         follower = Follower(self._store, self._run, trials)
 
         def watch() -> None:
-            self._observer.update(follower.snapshot())
+            self._observer.update(snapshot := follower.snapshot())
+            if self._run.config.model and snapshot.is_winding_down:
+                self._start_scorer()  # it loads Keras on a core that has fallen idle
 
         with closing(self._launch(endpoint)) as backend:
             self._wait(backend, watch)
@@ -208,10 +213,14 @@ class _Driver:
         if not (config.model and best and epoch) or self._store.winner(best, epoch):
             return
         self._observer.working("scoring the winner")
-        env = thread_limits(machine.cores()) | {"CUDA_VISIBLE_DEVICES": ""}
-        target = "cluster.analysis.models:score_winner"
-        with Child(target, (self._job, best, epoch), env, self._log) as child:
-            self._wait(child, lambda: None)
+        self._wait(self._start_scorer().call(self._job, best, epoch), lambda: None)
+
+    def _start_scorer(self) -> Child:
+        if self._scorer is None:
+            env = thread_limits(machine.cores()) | {"CUDA_VISIBLE_DEVICES": ""}
+            target = "cluster.analysis.models:score_winner"
+            self._scorer = Child(target, env, self._log, preload="trainables.exported")
+        return self._scorer
 
 
 def _versions() -> dict[str, str]:

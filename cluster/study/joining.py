@@ -43,7 +43,7 @@ def worker(
     watched: set[int] = set()
 
     def has_ended() -> bool:
-        """The chief leaves as soon as it is done, so its workers learn of the end from the store."""
+        """The chief leaves as soon as it is done, so workers learn of the end from the store."""
         last = store.last_run()
         pulse = last and store.pulse(last.number)
         if last and not (pulse and pulse.outcome):
@@ -56,8 +56,7 @@ def worker(
 
     if not has_ended():
         endpoint = Endpoint(host, port, token)
-        data_path = loaded.data.path if loaded.data else None
-        assignment = Assignment(loaded.location, data_path, endpoint, name or "tuner", wait)
+        assignment = Assignment(loaded.location, loaded.data_path, endpoint, name or "tuner", wait)
         observer.note(f"joining the chief at {endpoint.address} with {shares.workers} worker(s)")
         log = Logbook(
             store.files, f"worker-{socket.gethostname()}-{os.getpid()}-{int(time.time())}"

@@ -49,7 +49,7 @@ def export(study: Location, output: Location, rank: int = 1, force: bool = False
         )
     trial, job = (
         scored[rank - 1],
-        Job(store.files.location, run.number, config.data and config.data.path),
+        Job(store.files.location, run.number, config.data_path),
     )
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

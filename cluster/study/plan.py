@@ -163,8 +163,8 @@ def _trial_cap(config: Config, space: Space, findings: Findings | None) -> int:
         ).size
         if asked is None and size > MOST_TRIALS:
             raise InputError(
-                f"space: the grid has {Decimal(size):.3g} points, over the limit of {MOST_TRIALS:,}; "
-                "set search.trials or use another sampler"
+                f"space: the grid has {Decimal(size):.3g} points, over the limit of "
+                f"{MOST_TRIALS:,}; set search.trials or use another sampler"
             )
         return min(asked or size, size)
     if not config.has_builder:

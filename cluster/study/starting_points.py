@@ -25,14 +25,10 @@ def given_points(config: Config, space: Space) -> list[Params]:
                     raise InputError(f"it is not in the space; {suggestion(name, space.domains)}")
                 point[name] = builtin.clean(parameters, name, value)
                 if not space.domains[name].holds(point[name]):
-                    raise InputError(
-                        f"{value} is outside the space, which has {space.domains[name]}"
-                    )
+                    raise InputError(f"{value} is outside the space ({space.domains[name]})")
                 point[name] = _nearest(space.domains[name], point[name])
         for name in point.keys() - _active(space, point).keys():
-            raise InputError(
-                f"search.initial.{index}.{name}: its condition does not hold in this point"
-            )
+            raise InputError(f"search.initial.{index}.{name}: its condition is not met here")
         points.append(point)
     return points
 

@@ -175,7 +175,8 @@ def _pixels(shards: list[_Shard], progress: Progress) -> Pixels:
 
 
 def _as_array(image: Image.Image) -> Pixels:
-    ImageOps.exif_transpose(image, in_place=True)
+    if "exif" in image.info:
+        ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):  # 16 bits, which `convert` would clip instead of scaling
         return np.atleast_3d((np.asarray(image) >> 8).astype(np.uint8))
     mode = "L" if image.mode in _GREY_MODES else "RGB"

@@ -24,7 +24,7 @@ class Assignment:
 
 def launch_chief(job: Job, endpoint: Endpoint, env: Mapping[str, str], log: Log) -> Child:
     env = {**env, "CUDA_VISIBLE_DEVICES": ""}
-    return Child("cluster.backends.keras_tuner.chief:search", (job, endpoint), env, log)
+    return Child("cluster.backends.keras_tuner.chief:search", env, log).call(job, endpoint)
 
 
 class Workers:
@@ -61,7 +61,9 @@ class Workers:
     def _start(self, slot: int) -> Child:
         a = self._assignment
         args = (a.location, a.data_path, a.endpoint, f"{self._prefix}-{slot}", a.wait)
-        return Child("cluster.backends.keras_tuner.worker:work", args, self._slots[slot], self._log)
+        return Child("cluster.backends.keras_tuner.worker:work", self._slots[slot], self._log).call(
+            *args
+        )
 
 
 class LocalFleet:

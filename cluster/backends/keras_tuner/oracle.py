@@ -90,7 +90,7 @@ class LeasingOracle(keras_tuner.Oracle):
 
     @contextmanager
     def _deciding(self) -> Iterator[None]:
-        """An error ends the search. Left to gRPC, it would go to a worker and the chief would hang."""
+        """An error ends the search. Left to gRPC it would go to a worker, and the chief hang."""
         with self._lock:
             try:
                 yield

@@ -26,8 +26,8 @@ class _NewRunError(keras_tuner.errors.FatalError):
 class _Tuner(BaseTuner):
     def __init__(self, location: str, data_path: str | None, endpoint: Endpoint, name: str) -> None:
         # keras-tuner's own directory is scratch. It is never the study's, and never overwritten.
-        super().__init__(keras_tuner.Oracle(OBJECTIVE), directory=tempfile.mkdtemp())
-        self.oracle = Client(self.oracle, endpoint)
+        super().__init__(stand_in := keras_tuner.Oracle(OBJECTIVE), directory=tempfile.mkdtemp())
+        self.oracle = Client(stand_in, endpoint)
         self.tuner_id = name
         self.heard = time.monotonic()
         self._location, self._data_path = location, data_path

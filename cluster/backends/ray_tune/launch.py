@@ -21,6 +21,5 @@ _ENVIRONMENT = {
 
 def launch(job: Job, env: Mapping[str, str], log: Log) -> Child:
     token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # other users of this machine lack it
-    return Child(
-        "cluster.backends.ray_tune.tuner:search", (job,), {**env, **_ENVIRONMENT, **token}, log
-    )
+    env = {**env, **_ENVIRONMENT, **token}
+    return Child("cluster.backends.ray_tune.tuner:search", env, log).call(job)

@@ -1,7 +1,7 @@
 """A private Ray on this machine, which talks to nothing outside it."""
 
 import os
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 import ray
 from ray._private.node import Node
@@ -10,9 +10,10 @@ from cluster.store.records import Run
 
 
 def start(run: Run) -> None:
-    # Private to Ray. Even with the dashboard and usage statistics off, this method starts a process
-    # whose one act is to ask three clouds' metadata services where it is.
-    with patch.object(Node, "start_api_server"):
+    # Private to Ray. Even with the dashboard and usage statistics off, the first of these starts a
+    # process that asks three clouds' metadata services where it is. The others only cost time.
+    unwanted = ("start_api_server", "start_monitor", "start_log_monitor")
+    with patch.multiple(Node, **dict.fromkeys(unwanted, DEFAULT)):
         ray.init(
             address="local",
             num_cpus=run.workers * run.config.resources.cpus,

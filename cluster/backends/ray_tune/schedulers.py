@@ -31,7 +31,7 @@ class _Seat:
     rung: int = 0
 
 
-def _top(rules: Rules) -> float:
+def _top(rules: Rules) -> Any:
     return float(rules.reduction**rules.rungs) + 1e-6  # Ray truncates 243 * 3**-5 to 0
 
 
@@ -92,8 +92,7 @@ class RayHyperband(Rules):
         return self._layout.cohort_size(cohort)
 
     def admit(self, cohort: int, trials: Sequence[int]) -> None:
-        top: Any = _top(self)
-        scheduler = HyperBandScheduler(max_t=top, reduction_factor=self.reduction, **_KEYS)
+        scheduler = HyperBandScheduler(max_t=_top(self), reduction_factor=self.reduction, **_KEYS)
         skipped = sum(map(self.cohort_size, range(self._layout.halvings(cohort))))
         self._brackets |= dict.fromkeys(trials, _Bracket(scheduler, skipped, trials))
 

@@ -74,7 +74,7 @@ class _Verdicts(_Unsaved, FIFOScheduler):
     """Carries out the rungs' verdicts."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._dispatcher = dispatcher
         self._stints: list[Trial] = []
 

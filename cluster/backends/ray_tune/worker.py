@@ -10,6 +10,7 @@ from cluster.errors import StudyError
 from cluster.runner.trial import TrialRunner
 from cluster.runner.workshop import Job, Workshop
 from cluster.store.directory import SupersededError
+from trainables.hardware import collect_garbage_rarely
 
 
 class Worker(tune.Trainable):
@@ -18,6 +19,7 @@ class Worker(tune.Trainable):
     def setup(self, config: dict[str, Any], job: Job, directory: str) -> None:  # type: ignore[override]
         with suppress(OSError):  # another node may not have the driver's working directory
             os.chdir(directory)
+        collect_garbage_rarely()
         self._job = job
         self._workshop: Workshop | None = None
         self.reset_config(config)
