@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python scripts/loopback_only.py $(BIN)/pytest -n 2 --dist worksteal
+
+.PHONY: quickstart test test-long lint install
+
+quickstart: install
+	$(BIN)/tunefleet run configs/quickstart.yaml
+
+test: install
+	$(PYTEST) -m "not long"
+
+test-long: install
+	$(PYTEST) -m long
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,41 @@
+"""A cheap trainable that notes each epoch it starts, for the chaos and scale scripts."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+
+class Ledgered:
+    """Its score builds on its saved state, so a wrong resume shows in the curve."""
+
+    def __init__(self, params: Mapping[str, Any], context: Any) -> None:
+        self.x: float = params["x"]
+        self.seconds: float = params["seconds"]
+        self.total = 0.0
+
+    def train_epoch(self, epoch: int) -> dict[str, float]:
+        with Path(os.environ["LEDGER"]).open("a") as ledger:
+            ledger.write(f"{time.time()} {os.getpid()} {self.x!r} {epoch}\n")
+        time.sleep(self.seconds)
+        self.total += self.x
+        return {"val_accuracy": self.total}
+
+    def save(self, directory: Path) -> None:
+        (directory / "total").write_text(repr(self.total))
+
+    def load(self, directory: Path) -> None:
+        self.total = float((directory / "total").read_text())
+
+
+def write_study(folder: Path, seconds: float, **keys: Any) -> list[str]:
+    """Write a config for this trainable, and return the command that runs it."""
+    space = {"x": {"min": 0.0, "max": 1.0}, "seconds": seconds}
+    config = {"name": "study", "storage": str(folder), "trainable": f"{__file__}:Ledgered"}
+    (folder / "config.yaml").write_text(json.dumps(config | {"space": space} | keys))
+    (folder / "ledger").touch()
+    os.environ["LEDGER"] = str(folder / "ledger")
+    return [sys.executable, "-m", "cluster", "run", str(folder / "config.yaml")]

@@ -1,0 +1,94 @@
+"""Real Keras models give the same numbers on either backend, paused or not, killed or not."""
+
+import re
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+from tests.support import DIGITS, wait_for, write_digits
+
+NOISY = {"dropout": 0.2, "flip": True, "shift": 1, "blocks": 1, "width": 8, "batch_size": 32}
+LOAD = """
+import sys, numpy, keras
+sys.modules.update(cluster=None, trainables=None)  # as if tunefleet were not installed
+model, test = keras.models.load_model("model.keras"), numpy.load("test.npz")
+output = model.predict(test["images"], verbose=0)
+assert output.dtype == "float32" and numpy.allclose(output.sum(axis=1), 1, atol=1e-5)
+assert {layer.compute_dtype for layer in model._flatten_layers()} == {"float32"}
+print(f"{numpy.mean(output.argmax(axis=1) == test['labels']):.4f}")
+"""
+
+
+def curves(results):
+    return {result.params["learning_rate"]: result.history for result in results}
+
+
+def winning_weights(project, name):
+    winner = project.results(name)[0]
+    pattern = f"runs/{name}/checkpoints/{winner.trial:05}-{winner.best_epoch:04}-*"
+    with zipfile.ZipFile(next(project.folder.glob(pattern))).open("weights.npz") as file:
+        return [array.tobytes() for array in np.load(file).values()]
+
+
+def test_a_trial_paused_by_hyperband_matches_an_unbroken_one_and_exports_its_accuracy(project):
+    images, labels = write_digits(project.folder / "digits")
+    project.configure(
+        trainable=None,
+        data={"path": "digits"},
+        model="fast_cnn",
+        space=NOISY | {"learning_rate": [0.002, 0.004, 0.008, 0.016], "test_flip": True},
+        search={"sampler": "grid", "scheduler": "hyperband", "max_epochs": 2, "reduction": 2},
+        resources={"workers": 1},
+    )
+    done = project.cli("run", "s.yaml")
+    # Two trials share the second bracket. With one worker, the first must pause for the second.
+    resumed = [t for t in project.trials() if len({epoch.attempt for epoch in t.epochs}) > 1]
+    assert resumed
+    straight = ["name=straight", "backend=keras_tuner", "search.scheduler=none"]
+    project.cli("run", "s.yaml", *(f"--set={setting}" for setting in straight))
+    unbroken = curves(project.results("straight"))
+    for rate, curve in curves(project.results()).items():
+        assert curve == unbroken[rate][: len(curve)]
+
+    project.cli("export", "runs/s", "-o", "model.keras")
+    np.savez("test.npz", images=images, labels=labels)
+    loaded = subprocess.run(
+        [sys.executable, "-c", LOAD], capture_output=True, text=True, check=True
+    )
+    assert loaded.stdout.strip() == re.search(r"Test accuracy: (\S+)", done.out)[1]
+
+
+@pytest.mark.long
+def test_a_study_killed_three_times_ends_with_the_same_curves_and_weights(project):
+    space = NOISY | {"learning_rate": [0.001, 0.003, 0.01], "batch_norm": True, "batch_size": 4}
+    search = {"sampler": "grid", "scheduler": "none", "max_epochs": 5}
+    project.configure(**DIGITS, model="cnn", space=space, search=search)
+    project.cli("run", "s.yaml", "--set", "name=calm")
+    for backend in ("ray", "keras_tuner", "ray"):
+        before = sum(len(trial.epochs) for trial in project.trials())
+        driver = project.start("run", "s.yaml", "--set", f"backend={backend}")
+        wait_for(lambda before=before: sum(len(t.epochs) for t in project.trials()) > before)
+        driver.kill()
+        project.finish(driver, -9)
+    assert not all(trial.ended for trial in project.trials())
+    project.cli("run", "s.yaml", "--set", "backend=keras_tuner")
+    assert project.results() == project.results("calm")
+    assert winning_weights(project, "s") == winning_weights(project, "calm")
+
+
+@pytest.mark.long
+def test_a_builder_varies_each_layers_units_and_agrees_across_backends(project):
+    search = {"sampler": "random", "scheduler": "none", "trials": 12, "max_epochs": 1}
+    project.configure(**DIGITS, model="builders.py:mlp", space={}, search=search)
+    project.cli("run", "s.yaml")
+    project.cli("run", "s.yaml", "--set", "name=other", "--set", "backend=keras_tuner")
+    results = project.results()
+    assert results == project.results("other")
+    for result in results:
+        units = {f"units_{i}" for i in range(result.params["n_hidden"])}
+        assert set(result.params) == {"n_hidden", "learning_rate", "optimizer", *units}
+    for name in ("units_0", "units_1", "units_2"):
+        assert len({result.params[name] for result in results if name in result.params}) > 1

@@ -1,0 +1,35 @@
+import json
+
+import pytest
+from moto.server import ThreadedMotoServer
+from pyarrow import fs
+
+
+@pytest.fixture
+def bucket():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    address = "{}:{}".format(*server.get_host_and_port())
+    options = {"scheme": "http", "endpoint_override": address, "region": "us-east-1"}
+    s3 = fs.S3FileSystem(access_key="a", secret_key="b", allow_bucket_creation=True, **options)
+    s3.create_dir("bucket")
+    yield s3, "&".join(f"{key}={value}" for key, value in options.items())
+    server.stop()
+
+
+def test_a_study_on_s3_runs_on_both_backends_and_holds_no_credentials(project, bucket):
+    s3, options = bucket
+    base = "s3://AKIAEXAMPLE:top/secret+key@bucket/my runs"
+    search = {"scheduler": "asha_promotion", "trials": 3, "max_epochs": 3}
+    project.configure(storage=f"{base}?{options}", search=search)
+    shown = project.cli("run", "s.yaml").out
+    shown += project.cli("run", "s.yaml", "--set=backend=keras_tuner", "--set=search.trials=5").out
+    location = f"{base}/s?{options}"
+    rows = json.loads(project.cli("results", location, "--format", "json").out)
+    assert (len(rows), project.repeats()) == (5, 0)
+    project.cli("export", location, "-o", "out")
+    assert float((project.folder / "out/total").read_text()) == rows[0]["score"]
+    listing = s3.get_file_info(fs.FileSelector("bucket/my runs/s", recursive=True))
+    stored = b"".join(s3.open_input_stream(f.path).read() for f in listing if f.is_file)
+    assert b"chatter from the trainable" in stored
+    assert b"secret+key" not in stored + shown.encode()

@@ -1,0 +1,191 @@
+"""A user's working directory, and a backend that needs no processes."""
+
+import io
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from pkgutil import resolve_name
+
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from cluster import study
+from cluster.store.directory import Store
+
+ROOT = Path(__file__).parents[1]
+TOY = {"trainable": "toy.py:Toy", "space": {"x": {"min": 0.0, "max": 1.0}}}
+DIGITS = {"trainable": None, "data": {"dataset": "digits", "limit": 600, "validation": 0.25}}
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder, self.study = folder, folder / "runs/s"
+        self.steps_before_kill = None
+        self._started = []
+        for name in ("toy.py", "builders.py"):
+            shutil.copy(ROOT / "tests/code" / name, folder)
+
+    def configure(self, **keys):
+        config = {"name": "s", **TOY, "resources": {"workers": 2}, **keys}
+        (self.folder / "s.yaml").write_text(json.dumps(config))
+
+    def run(self, **overrides):
+        return study.run("s.yaml", {k.replace("__", "."): v for k, v in overrides.items()})
+
+    def start(self, *words, **env):
+        process = psutil.Popen(
+            [sys.executable, "-m", "cluster", *map(str, words)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=os.environ | env,
+        )
+        self._started.append(process)
+        return process
+
+    def finish(self, process, code=0):
+        process.out, process.err = process.communicate(timeout=240)
+        assert process.returncode == code, process.err + self.log()[-3000:]
+        return process
+
+    def cli(self, *words, code=0, **env):
+        return self.finish(self.start(*words, **env), code)
+
+    def results(self, name="s"):
+        return study.results(self.folder / "runs" / name)
+
+    def trials(self):
+        store = Store(str(self.study))
+        run = store.last_run()
+        return list(store.trials(run.since).values()) if run else []
+
+    def ledger(self):
+        path = self.folder / "ledger"
+        return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
+
+    def repeats(self):
+        """How many times the toy began an epoch that it had begun before."""
+        return sum(n - 1 for n in Counter(tuple(row[1:]) for row in self.ledger()).values())
+
+    def checkpoints(self):
+        return sorted((self.study / "checkpoints").glob("*"))
+
+    def log(self):
+        return "".join(path.read_text() for path in sorted(self.study.glob("logs/*")))
+
+    def leftovers(self):
+        """Live processes that were started for this project."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                ours = process.environ().get("TOY_FOLDER") == str(self.folder)
+                if ours and process.pid != os.getpid():
+                    found.append(process)
+        return found
+
+    def close(self):
+        for process in self._started:
+            if process.poll() is None:
+                process.kill()
+                process.communicate()
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def assert_toy_curves(results):
+    for result in results:
+        total, expected = 0.0, []
+        for _ in range(result.epochs):
+            expected.append(total := total + result.params["x"])
+        assert [epoch["val_accuracy"] for epoch in result.history] == expected
+
+
+def call_directly(target, *args, env, log):
+    return resolve_name(target)(*args)
+
+
+class KilledError(BaseException):
+    pass
+
+
+class InProcess:
+    """Workers take turns. A planned kill falls between a commit and its report."""
+
+    def __init__(self, job, project):
+        self._job, self._project = job, project
+
+    def done(self, timeout=0):
+        return True
+
+    def close(self):
+        pass
+
+    def result(self):
+        from cluster.dispatch import Dispatcher
+        from cluster.rungs import RULES
+        from cluster.runner.trial import TrialRunner
+        from cluster.runner.workshop import Workshop
+
+        workshop = Workshop(self._job)
+        search = workshop.config.search
+        if workshop.config.backend == "ray":
+            from cluster.backends.ray_tune.schedulers import rules_for
+        else:
+            rules_for = RULES[search.scheduler]
+        dispatcher = Dispatcher(workshop.store, workshop.run, rules_for(search))
+        busy, steps = [], 0
+        while not dispatcher.is_over():
+            while len(busy) < workshop.run.workers and (n := dispatcher.next_trial()) is not None:
+                busy.append(TrialRunner(workshop, n))
+            if busy:
+                (runner := busy.pop(0)).step()
+                if (steps := steps + 1) == self._project.steps_before_kill:
+                    raise KilledError
+                if dispatcher.report(runner.trial.number):
+                    busy.append(runner)
+
+
+def encoded(pixels):
+    Image.fromarray(pixels).save(content := io.BytesIO(), "png")
+    return content.getvalue()
+
+
+def write_parquet(path, images, labels, names=None):
+    cells = [{"bytes": i if isinstance(i, bytes) else encoded(i), "path": None} for i in images]
+    table = pa.table({"img": cells, "label": list(labels)})
+    if names:
+        about = {"info": {"features": {"label": {"names": names, "_type": "ClassLabel"}}}}
+        table = table.replace_schema_metadata({"huggingface": json.dumps(about)})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path)
+
+
+def write_digits(folder):
+    """The digits as Parquet, with a test split, which is returned."""
+    from trainables.data import named
+
+    digits = named.find("digits").decode(lambda *progress: None).train
+    images, labels = digits.images[..., 0], digits.labels
+    write_parquet(folder / "train-0.parquet", images[:900], labels[:900])
+    write_parquet(folder / "test-0.parquet", images[900:1200], labels[900:1200])
+    return digits.images[900:1200], labels[900:1200]

@@ -1,0 +1,125 @@
+import hashlib
+import io
+import tarfile
+
+import numpy as np
+import pytest
+
+from cluster.config.schema import Data
+from cluster.runner.sources import load_data, silent
+from tests.support import free_port, write_parquet
+from trainables import augment
+from trainables.data import named
+from trainables.errors import InputError
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (40, 5, 6, 3), np.uint8)
+LABELS = np.arange(40) % 2
+
+
+def load(path, seed=0, progress=silent, **options):
+    return load_data(Data(path=str(path), **options), seed, progress)
+
+
+def test_parquet_gives_its_pixels_labels_and_class_names(tmp_path):
+    write_parquet(tmp_path / "data/train-00000.parquet", IMAGES[:20], LABELS[:20], ["cat", "dög"])
+    write_parquet(tmp_path / "data/train-00001.parquet", IMAGES[20:30], LABELS[20:30])
+    write_parquet(tmp_path / "data/test-00000.parquet", IMAGES[30:], LABELS[30:])
+    (tmp_path / "data/._train-00000.parquet").write_text("Finder's litter")
+    cached, _ = load(tmp_path, validation=0.2)
+    assert cached.shape.class_names == ("cat", "dög")
+    np.testing.assert_array_equal(cached.part("train").images, IMAGES[:30])
+    np.testing.assert_array_equal(cached.part("test").images, IMAGES[30:])
+    np.testing.assert_array_equal(cached.part("test").labels, LABELS[30:])
+
+
+def test_grey_images_among_colour_ones_become_colour(tmp_path):
+    images = [IMAGES[0, ..., 0], *IMAGES[1:39], IMAGES[39, ..., 0]]
+    write_parquet(tmp_path / "all.parquet", images, ["b", "a"] * 20)
+    cached, _ = load(tmp_path / "all.parquet")
+    assert (cached.shape.class_names, cached.test_images) == (("a", "b"), 0)
+    for row in (0, 39):
+        np.testing.assert_array_equal(cached.part("train").images[row], IMAGES[row][..., [0] * 3])
+
+
+def test_images_are_decoded_once_and_again_only_when_the_files_change(tmp_path):
+    write_parquet(tmp_path / "train.parquet", IMAGES, LABELS)
+    first, _ = load(tmp_path)
+    again, _ = load(tmp_path, progress=lambda *step: pytest.fail("decoded twice"))
+    assert isinstance(again.part("train").images, np.memmap)
+    write_parquet(tmp_path / "train.parquet", IMAGES[::-1], LABELS)
+    assert load(tmp_path)[0].fingerprint != first.fingerprint == again.fingerprint
+
+
+def test_the_split_is_stratified_disjoint_and_within_the_limit(tmp_path):
+    write_parquet(tmp_path / "train.parquet", IMAGES, [0] * 30 + [1] * 10)
+    _, data = load(tmp_path, validation=0.25, limit=32)
+    assert list(np.bincount(data.train.labels)) == [18, 6]
+    assert list(np.bincount(data.validation.labels)) == [6, 2]
+    assert len({image.tobytes() for image in [*data.train.images, *data.validation.images]}) == 32
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "message"),
+    [
+        ([*IMAGES[:3], b"junk"], [0, 1, 0, 1], "train.parquet: row 3: the image is damaged"),
+        ([*IMAGES[:3], IMAGES[3, :4]], [0, 1, 0, 1], "row 3 is 6x4 but the first image is 6x5"),
+        (IMAGES[:4], [0, 1, None, 1], "row 2: label None is not a training class"),
+        (IMAGES[:4], [0, 0, 0, 0], "all of one class"),
+        (IMAGES[:4], [0, 0, 0, 1], "class 1 has one training image"),
+    ],
+)
+def test_bad_data_is_named(tmp_path, images, labels, message):
+    write_parquet(tmp_path / "train.parquet", images, labels)
+    with pytest.raises(InputError, match=message):
+        load(tmp_path)
+
+
+def test_test_files_alone_are_never_trained_on(tmp_path):
+    write_parquet(tmp_path / "test.parquet", IMAGES, LABELS)
+    with pytest.raises(InputError, match="holds no training data"):
+        load(tmp_path)
+
+
+@pytest.fixture
+def archive(tmp_path, monkeypatch):
+    """A small archive in the official binary layout, in place of the official one."""
+    images = np.random.default_rng(1).integers(0, 256, (24, 32, 32, 3), np.uint8)
+    rows = [bytes([n % 2]) + image.transpose(2, 0, 1).tobytes() for n, image in enumerate(images)]
+    names = [*(f"data_batch_{n}.bin" for n in range(1, 6)), "test_batch.bin"]
+    members = {name: b"".join(rows[4 * n : 4 * n + 4]) for n, name in enumerate(names)}
+    with tarfile.open(path := tmp_path / "cifar.tar.gz", "w:gz") as tar:
+        for name, content in (members | {"batches.meta.txt": b"airplane\nautomobile\n\n"}).items():
+            (info := tarfile.TarInfo(f"cifar-10-batches-bin/{name}")).size = len(content)
+            tar.addfile(info, io.BytesIO(content))
+    monkeypatch.setenv("TUNEFLEET_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(named, "CIFAR10_URL", path.as_uri())
+    return path, images
+
+
+def test_cifar10_is_fetched_once_and_read_in_its_own_layout(archive, monkeypatch):
+    path, images = archive
+    monkeypatch.setattr(named, "CIFAR10_SHA256", hashlib.sha256(path.read_bytes()).hexdigest())
+    load_data(Data(dataset="cifar10"), 0, silent)
+    path.unlink()
+    cached, _ = load_data(Data(dataset="cifar10"), 0, silent)
+    np.testing.assert_array_equal(cached.part("train").images, images[:20])
+    np.testing.assert_array_equal(cached.part("test").labels, [0, 1, 0, 1])
+    assert cached.shape.class_names == ("airplane", "automobile")
+
+
+def test_an_archive_with_another_checksum_is_refused(archive):
+    with pytest.raises(InputError, match="wrong checksum"):
+        load_data(Data(dataset="cifar10"), 0, silent)
+
+
+def test_with_no_network_the_error_says_how_to_give_a_path(archive, monkeypatch):
+    monkeypatch.setattr(named, "CIFAR10_URL", f"http://127.0.0.1:{free_port()}/cifar.tar.gz")
+    with pytest.raises(InputError, match=r"cannot download .* --set data.path="):
+        load_data(Data(dataset="cifar10"), 0, silent)
+
+
+def test_each_image_is_shifted_by_its_own_offset():
+    moved = augment.shifted(IMAGES[:3], np.array([[0, 0], [1, 0], [0, -2]]))
+    np.testing.assert_array_equal(moved[0], IMAGES[0])
+    np.testing.assert_array_equal(moved[1], IMAGES[1][[1, 0, 1, 2, 3]])
+    np.testing.assert_array_equal(moved[2], IMAGES[2][:, [2, 3, 4, 5, 4, 3]])
