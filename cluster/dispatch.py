@@ -1,20 +1,21 @@
 """Decides what each free worker trains next. Each backend carries these decisions out."""
 
-import re
+import math
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from itertools import count
+from typing import Any
 
 from cluster.errors import StudyError
+from cluster.failures import Streak
 from cluster.rungs import Rules, Verdict, ladder
 from cluster.samplers import Sampler
 from cluster.store import checkpoints
 from cluster.store.directory import Attempt, Store
-from cluster.store.records import Run, Status, Trial, seconds_spent
+from cluster.store.records import Run, Trial, seconds_spent
 
 RETRIES = 3  # for a trial whose workers keep dying within one epoch
-ALIKE_FAILURES = 6
 
 
 class Dispatcher:
@@ -38,15 +39,14 @@ class Dispatcher:
             self._learn(trial)
         self._numbers = (number for number in count() if number not in self._trials)
         self._leaders = checkpoints.leaders(self._trials.values(), run.config)
-        self._spent = seconds_spent(self._trials.values())
-        # More than any earlier run tried, so that a run of bad luck cannot end every run.
-        self._doubted = len(self._trials) + ALIKE_FAILURES
+        self._time_left = (self._search.time_limit or math.inf) - seconds_spent(
+            self._trials.values()
+        )
+        self._streak = Streak(self._trials.values())
         self._replay()
 
     def next_trial(self) -> int | None:
         """A trial to train now, if there is one."""
-        if self._deadline is None and self._search.time_limit:
-            self._deadline = time.monotonic() + self._search.time_limit - self._spent
         if not self._has_work():
             return None
         self._running.add(number := self._ready.popleft())
@@ -59,10 +59,11 @@ class Dispatcher:
         """A worker has committed an epoch or an outcome. Should it carry on with the trial?"""
         trial = self._refresh(number)
         self._running.discard(number)
+        if self._deadline is None and trial.epochs:  # the clock starts with the first epoch
+            self._deadline = time.monotonic() - trial.epochs[-1].seconds + self._time_left
         if trial.ended:
             self._retire(trial)
             self._apply(self._rules.drop(number))
-            self._check_failures(trial)
         elif self._is_due(trial):
             self._judge(trial)
         else:
@@ -71,7 +72,7 @@ class Dispatcher:
             self._ready.remove(number)
             self._running.add(number)
         elif self._trials[number].status == "running":
-            self._mark(number, "paused")
+            self._mark(number, status="paused")
         return number in self._running
 
     def worker_died(self, number: int) -> None:
@@ -83,14 +84,14 @@ class Dispatcher:
                 f"its worker died {RETRIES + 1} times in epoch {len(trial.epochs) + 1}; "
                 "it may be crashing or running out of memory"
             )
-            self._mark(number, "failed", reason)
+            self._mark(number, status="failed", reason=reason)
 
     def take_back(self, number: int) -> None:
         """The trial has no worker any more. It goes on from whatever the store holds."""
         if number in self._running and self.report(number):
             self._running.remove(number)
             self._ready.appendleft(number)
-            self._mark(number, "paused")
+            self._mark(number, status="paused")
 
     def _has_work(self) -> bool:
         if self._out_of_time():
@@ -128,7 +129,7 @@ class Dispatcher:
                 self._judge(trial, rung)
 
     def _at_rung(self, trial: Trial) -> bool:
-        return len(trial.epochs) in self._ladder
+        return len(trial.epochs) in self._ladder and trial.passed < len(trial.epochs)
 
     def _is_due(self, trial: Trial) -> bool:
         return self._at_rung(trial) and self._reported[trial.number] <= self._rung_of(trial)
@@ -140,7 +141,7 @@ class Dispatcher:
         rung = self._rung_of(trial) if rung is None else rung
         epoch = self._ladder[rung]
         self._reported[trial.number] = rung + 1
-        if not trial.ended and len(trial.epochs) == epoch:
+        if not trial.ended and len(trial.epochs) == epoch > trial.passed:
             self._waiting[trial.number] = rung
         self._apply(self._rules.report(trial.number, rung, trial.gain(self._objective, epoch)))
 
@@ -153,7 +154,7 @@ class Dispatcher:
                 self._ready.appendleft(number)
             else:
                 reason = f"not among the best after epoch {self._ladder[rung]}"
-                self._retire(self._mark(number, "stopped", reason))
+                self._retire(self._mark(number, status="stopped", reason=reason))
 
     def _admit(self, members: list[int]) -> None:
         size = self._rules.cohort_size(self._cohorts)
@@ -188,7 +189,7 @@ class Dispatcher:
             self._apply([Verdict(number, at, False) for number, at in self._waiting.items()])
 
     def _out_of_time(self) -> bool:
-        return self._deadline is not None and time.monotonic() >= self._deadline
+        return self._time_left <= 0 or time.monotonic() >= (self._deadline or math.inf)
 
     def _learn(self, trial: Trial) -> Trial:
         self._trials[trial.number] = trial
@@ -198,36 +199,30 @@ class Dispatcher:
     def _refresh(self, number: int) -> Trial:
         return self._learn(self._store.trial(number, self._run.since) or self._trials[number])
 
-    def _mark(self, number: int, status: Status, reason: str | None = None) -> Trial:
+    def _mark(self, number: int, **changes: Any) -> Trial:
+        """Change a trial, unless it has just ended by itself."""
         attempt = Attempt(self._store, self._run.number, number)
         before = attempt.trial
-        if not before.ended:
-            attempt.commit(before.but(status=status, reason=reason, worker=None))
-            checkpoints.discard(self._store, before, attempt.trial, self._objective)
+        attempt.begin(lambda trial: trial if trial.ended else trial.but(worker=None, **changes))
+        checkpoints.discard(self._store, before, attempt.trial, self._objective)
         return self._learn(attempt.trial)
 
     def _retire(self, trial: Trial) -> None:
-        contenders = [*self._leaders, trial]
+        contenders = [*self._leaders, *self._streak.add(trial)]
         self._leaders = checkpoints.leaders(contenders, self._run.config)
         for loser in contenders:
-            if all(loser is not leader for leader in self._leaders):
+            if not loser.is_open and all(loser is not leader for leader in self._leaders):
                 checkpoints.discard(self._store, loser, None, self._objective)
-
-    def _check_failures(self, latest: Trial) -> None:
-        if latest.status != "failed" or latest.number >= self._doubted:
-            return
-        first = [self._trials.get(number) for number in range(self._doubted)]
-        reasons = {_likeness(t.reason) if t and t.status == "failed" else None for t in first}
-        if len(reasons) == 1 and not any(
-            t.best_epoch(self._objective) for t in self._trials.values()
-        ):
-            raise StudyError(f"the first {len(first)} trials all failed with {latest.reason}")
+        if self._streak.is_alarming(min(self._running, default=math.inf)):
+            for failed in self._streak.trials:
+                attempt = Attempt(self._store, self._run.number, failed.number)
+                attempt.begin(lambda trial: trial.but(suspect=True))
+            raise StudyError(
+                f"{len(self._streak.trials)} trials in a row failed with {trial.reason}\n"
+                "Mend the cause, and the same command retries them."
+            )
 
 
 def _was_judged(trial: Trial, epoch: int) -> bool:
     """A trial that ends itself at a rung is not judged there."""
     return len(trial.epochs) - (trial.status in ("completed", "diverged")) >= epoch
-
-
-def _likeness(reason: str | None) -> str:
-    return re.sub("0x[0-9a-f]+", "", reason or "")

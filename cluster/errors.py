@@ -1,7 +1,9 @@
 """Why a command ends badly. `trainables.errors.InputError` covers bad input."""
 
+from trainables.errors import ExplainedError
 
-class StudyError(Exception):
+
+class StudyError(ExplainedError):
     """The study cannot go on. It is no trial's fault, and the same command continues it later."""
 
 

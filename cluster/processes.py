@@ -19,15 +19,16 @@ from contextlib import suppress
 from importlib import import_module
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from pathlib import Path
 from pkgutil import resolve_name
 from queue import SimpleQueue
 from typing import Any, Self
 
 import psutil
 
-from cluster.credentials import redact
 from cluster.errors import StudyError
-from trainables.errors import InputError
+from trainables.credentials import redact
+from trainables.errors import ExplainedError
 from trainables.hardware import collect_garbage_rarely
 from trainables.user_code import describe
 
@@ -36,6 +37,8 @@ Log = Callable[[str], None]
 
 class DiedError(StudyError):
     """The process ended without an answer."""
+
+    while_loading = False
 
 
 class Child:
@@ -81,11 +84,14 @@ class Child:
                 if error:
                     raise error
                 return answer
+        loaded = Path(self._scratch, "loaded").exists()
         self.close()
         code = self._process.returncode
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
         last = f", after printing: {self._last_line[:300]}" if code > 0 else ""
-        raise DiedError(f"a process ({self._target}) {how}{last}")
+        died = DiedError(f"a process ({self._target}) {how}{last}")
+        died.while_loading = not loaded
+        raise died
 
     def close(self) -> None:
         if self._line.closed:
@@ -158,8 +164,9 @@ def _serve(line: Connection, target: str, preload: list[str]) -> None:
         function = resolve_name(target)
         for module in preload:
             import_module(module)
+        Path(os.environ["TUNEFLEET_SCRATCH"], "loaded").touch()
         line.send((function(*pickle.loads(requests.get())), None))
-    except (InputError, StudyError) as error:
+    except ExplainedError as error:
         line.send((None, error))
     except Exception as error:
         traceback.print_exc()

@@ -84,7 +84,9 @@ class Sampler:
 
     def tell(self, trial: Trial) -> None:
         self._trials[trial.number] = trial
-        for params in (trial.params, trial.proposal or trial.params):
+        # Until its first epoch ends, a builder may not have read all that it would.
+        proposed = trial.params if trial.proposal is None else trial.proposal
+        for params in [proposed, trial.params] if trial.epochs else [proposed]:
             names = tuple(sorted(params))
             self._tried[names].add(tuple(identity(params[name]) for name in names))
         if not trial.declared.keys() <= self._space.domains.keys():

@@ -20,7 +20,7 @@ from scripts.ledger_trainable import write_study
 
 _SCHEDULERS = ("none", "asha", "asha_promotion", "hyperband")
 _ROLES = {
-    "ray": {"raylet": "raylet/raylet", "tuner": "ray_tune.tuner", "worker": "ray::"},
+    "ray": {"raylet": "raylet/raylet", "tuner": "ray_tune.tuner", "worker": "Trainable"},
     "keras_tuner": {"chief": "keras_tuner.chief", "worker": "keras_tuner.worker"},
 }
 _FAULTS = ("epochs lost", "epochs trained again", "wrong curves", "hangs", "unreadable studies")

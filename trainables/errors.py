@@ -3,8 +3,17 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from trainables.credentials import redact
 
-class InputError(Exception):
+
+class ExplainedError(Exception):
+    """Its message is all that the user is shown, and holds no credentials."""
+
+    def __init__(self, message: object) -> None:
+        super().__init__(redact(str(message)))
+
+
+class InputError(ExplainedError):
     """Bad config, data or arguments. The message says where, what and how to mend it."""
 
 

@@ -1,24 +1,22 @@
 """Paths and URIs, as pyarrow file systems."""
 
-import re
 from pathlib import Path
 from urllib.parse import quote
 
 import pyarrow as pa
 from pyarrow import fs
 
+from trainables.credentials import LOGIN
 from trainables.errors import InputError
-
-LOGIN = re.compile(r"(?<=://)[^\s/:@]*:[^\s@]*@")
 
 
 def open_location(location: str) -> tuple[fs.FileSystem, str]:
     if "://" not in location:
         return fs.LocalFileSystem(), str(Path(location).expanduser().resolve())
     # Keys hold slashes, and paths hold spaces, but people paste both as they are.
-    uri = LOGIN.sub(lambda login: quote(login[0], safe="%:@"), location)
+    uri = LOGIN.sub(lambda login: quote(login[0][:-1], safe="%:") + "@", location)
     try:
         filesystem, path = fs.FileSystem.from_uri(quote(uri, safe="%/:?=&@+"))
     except (pa.ArrowException, OSError) as error:
-        raise InputError(LOGIN.sub("", f"cannot open {location}: {error}")) from None
+        raise InputError(f"cannot open {location}: {error}") from None
     return filesystem, path.rstrip("/")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cluster.errors import StudyError
 from cluster.runner.trial import restore
@@ -28,6 +29,8 @@ def score_winner(job: Job, trial: Trial, epoch: int) -> Winner:
     cached, data = workshop.data
     model = _model(workshop, trial, epoch)
     predicted = predict(model, data.validation.images)
+    recorded = trial.epochs[epoch - 1].metrics.get("val_accuracy")
+    _require_faithful(recorded, predicted.argmax(axis=1) == data.validation.labels)
     wrong = np.flatnonzero(predicted.argmax(axis=1) != data.validation.labels)[:_SAMPLE_IMAGES]
     arrays: dict[str, Any] = {
         "validation_labels": data.validation.labels,
@@ -45,6 +48,16 @@ def score_winner(job: Job, trial: Trial, epoch: int) -> Winner:
     winner = Winner(trial=trial.number, epoch=epoch, test_accuracy=accuracy)
     workshop.store.add_winner(trial, winner, content.getvalue())
     return winner
+
+
+def _require_faithful(recorded: float | None, right: NDArray[np.bool_]) -> None:
+    """A custom `fit` may feed the model in a way that the export does not."""
+    # Going from 16 to 32 bits changes a few close calls.
+    if recorded is not None and recorded - right.mean() > 0.05 + 3 / len(right):
+        raise StudyError(
+            f"its export has val_accuracy {right.mean():.4f}, against {recorded:.4f} in training; "
+            "if fit prepares the images, move that into the model"
+        )
 
 
 def export(job: Job, trial: Trial, epoch: int, target: Path) -> None:

@@ -1,13 +1,17 @@
 """Follows a running study through its store."""
 
+import heapq
+import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 
 from cluster.rungs import expected_survivors, ladder
 from cluster.store.directory import Store
 from cluster.store.records import Run, Trial, seconds_spent
+
+_PAUSED_PER_LOOK = 32
 
 
 @dataclass(frozen=True)
@@ -29,21 +33,27 @@ class Follower:
 
     def __init__(self, store: Store, run: Run, known: dict[int, Trial]) -> None:
         self._store, self._run, self._trials = store, run, dict(known)
+        self._looked: dict[int, float] = {}
         self._survivors = expected_survivors(run.config.search, run.trials)
 
-    def snapshot(self) -> Snapshot:
-        changed = [trial for trial in self._read() if trial != self._trials.get(trial.number)]
+    def snapshot(self, whole: bool = False) -> Snapshot:
+        changed = [t for t in self._read(whole) if t != self._trials.get(t.number)]
         self._trials |= {trial.number: trial for trial in changed}
         return Snapshot(self._run, list(self._trials.values()), changed, self._seconds_left())
 
-    def _read(self) -> Iterator[Trial]:
-        for number in count():
-            known = self._trials.get(number)
-            if known is None or not known.ended:
-                if trial := self._store.trial(number, self._run.since):
-                    yield trial
-                elif known is None:
-                    return
+    def _read(self, whole: bool) -> Iterator[Trial]:
+        if whole:
+            yield from self._store.trials(self._run.since).values()
+            return
+        running = [n for n, trial in self._trials.items() if trial.status == "running"]
+        paused = [n for n, trial in self._trials.items() if trial.status == "paused"]
+        # There may be thousands of these, so they take turns.
+        turn = heapq.nsmallest(_PAUSED_PER_LOOK, paused, key=lambda n: self._looked.get(n, 0))
+        self._looked |= dict.fromkeys(turn, time.monotonic())
+        for number in chain(running, turn, (n for n in count() if n not in self._trials)):
+            if (trial := self._store.trial(number, self._run.since)) is None:
+                return
+            yield trial
 
     def _seconds_left(self) -> float | None:
         trials = self._trials.values()
@@ -64,7 +74,8 @@ class Follower:
             for trial in open_
             if trial.status == "running"
         ]
-        shared = max(min(planned, possible), sum(certain) + unstarted) / self._run.workers
+        workers = max(self._run.workers, len(certain))  # a chief does not know how many it has
+        shared = max(min(planned, possible), sum(certain) + unstarted) / workers
         left = max([shared, *certain]) * sum(seconds) / len(seconds)
         limit = search.time_limit
         return min(left, max(0, limit - seconds_spent(trials))) if limit else left

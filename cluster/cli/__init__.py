@@ -25,16 +25,14 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from cluster.cli.text import printable
-        from cluster.credentials import redact
-        from cluster.errors import StudyError
-        from trainables.errors import InputError
+        from trainables.errors import ExplainedError, InputError
 
         for each in (signal.SIGINT, signal.SIGTERM):
             signal.signal(each, _on_signal)
         try:
             return super().invoke(ctx)
-        except (InputError, StudyError) as error:
-            click.echo("\n".join(map(printable, redact(str(error)).splitlines())), err=True)
+        except ExplainedError as error:
+            click.echo("\n".join(map(printable, str(error).splitlines())), err=True)
             sys.exit(2 if isinstance(error, InputError) else 1)
         except _Signalled as signalled:
             click.echo("interrupted; the same command continues", err=True)

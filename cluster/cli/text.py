@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cluster.credentials import without_login
+from trainables.credentials import without_login
 
 if TYPE_CHECKING:
     from cluster.config.schema import Objective
@@ -108,6 +108,8 @@ def outcome(ended: Outcome) -> str:
     ]
     if ended.test_accuracy is not None:
         lines.append(f"Test accuracy: {ended.test_accuracy:.4f}")
+    elif ended.awaits_test:
+        lines.append("The winner has no test score yet; the same command tries again")
     elif ended.config.model:
         lines.append("The data has no test split, so the winner has no test score")
     output = "model.keras" if ended.config.model else "checkpoint"
@@ -154,13 +156,15 @@ def plan(checked: Plan) -> str:
             "workers",
             f"{shares.workers} on {config.backend}, each with {each}",
         ),
+        *([("time limit", f"{search.time_limit:g} s")] if search.time_limit else []),
         ("space", "" if checked.space.domains else "empty: every parameter has its default"),
     ]
     for name, domain in checked.space.domains.items():
         conditions = [
             f"{key} is {' or '.join(map(value, values))}" for key, values in domain.when.items()
         ]
-        conditions += [checked.space.readers[name].text] if name in checked.space.readers else []
+        reader = checked.space.readers.get(name)
+        conditions += [reader.text] if reader and checked.space.depends_on_others(name) else []
         rows.append(
             (
                 f"  {name}",

@@ -87,10 +87,17 @@ def _override(raw: dict[str, Any], key: str, value: Any) -> None:
         if not isinstance(raw.get(section), dict):
             raw[section] = {}
         raw = raw[section]
-    if value is None and sections == ["space"] and last in raw:
+    # As a value, null means no scheduler, or a parameter that is fixed at None.
+    is_value = key == "search.scheduler" or (sections == ["space"] and last not in raw)
+    if value is None and last in raw and not is_value:
         del raw[last]
-    else:
+    elif value is not None or is_value or not _is_key(sections, last):
         raw[last] = value
+
+
+def _is_key(sections: list[str], last: str) -> bool:
+    section = _SECTIONS.get(".".join(sections))
+    return section is not None and last in section.model_fields
 
 
 def _anchor_files(raw: dict[str, Any], base: Path) -> None:

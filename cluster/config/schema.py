@@ -1,6 +1,7 @@
 """The config's keys, their types and their defaults."""
 
 import re
+import unicodedata
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
@@ -34,6 +35,7 @@ def _seconds(value: Any) -> Any:
 
 
 def _folder_name(name: str) -> str:
+    name = unicodedata.normalize("NFC", name)
     if not re.fullmatch(r"\w([\w .+=-]{0,98}\w)?", name):
         raise ValueError(
             f"{name!r} cannot name the study's folder; use up to 100 letters, digits, spaces "

@@ -9,13 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cluster.credentials import redact
 from cluster.errors import StorageError, StudyError
+from cluster.rungs import ladder
 from cluster.runner.watchdog import deadline
 from cluster.runner.workshop import Workshop
 from cluster.store import checkpoints
 from cluster.store.directory import Attempt
 from cluster.store.records import Epoch, Trial
+from trainables.credentials import redact
 from trainables.errors import InputError
 from trainables.protocol import Trainable
 from trainables.user_code import describe
@@ -40,8 +41,12 @@ class TrialRunner:
             self._must_report = False
             return
         if self._trainable is None:
-            self._commit(self.trial.but(status="running", worker=self._workshop.worker))
+            self._attempt.begin(self._going_on)
+            if self.trial.ended:
+                return
             self._workshop.set_up()
+        elif len(self.trial.epochs) in ladder(self._config.search):
+            self._attempt.commit(self._going_on(self.trial))
         try:
             after, checkpoint = self._train()
         except StudyError:
@@ -55,6 +60,12 @@ class TrialRunner:
         if checkpoint is not None:
             self._store.files.write(checkpoints.name_of(after, len(after.epochs)), checkpoint)
         self._commit(after)
+
+    def _going_on(self, trial: Trial) -> Trial:
+        """Recorded, so that no later run judges the trial again at a rung that it has passed."""
+        if trial.ended:
+            return trial
+        return trial.but(status="running", worker=self._workshop.worker, passed=len(trial.epochs))
 
     def _train(self) -> tuple[Trial, bytes | None]:
         started, epoch = time.time(), len(self.trial.epochs) + 1

@@ -35,6 +35,7 @@ class Job:
     location: str
     run: int
     data_path: str | None
+    gpus: float = 0  # the process's share
 
 
 class Workshop:
@@ -44,7 +45,7 @@ class Workshop:
         self.config = self.run.config
         self.worker = f"{socket.gethostname()}:{os.getpid()}"
         self.user_files: list[Path] = []
-        self._data_path = job.data_path
+        self._job = job
 
     def set_up(self) -> None:
         """Raises StudyError if this machine cannot train any trial."""
@@ -59,7 +60,7 @@ class Workshop:
     def data(self) -> tuple[Cached, SearchData] | None:
         if self.config.data is None or self.run.data is None:
             return None
-        data = self.config.data.model_copy(update={"path": self._data_path})
+        data = self.config.data.model_copy(update={"path": self._job.data_path})
         cached, splits = sources.load_data(data, self.config.seed, sources.silent)
         if cached.fingerprint != self.run.data.fingerprint:
             raise InputError(f"{data.path or data.dataset} holds other images than the study's")
@@ -96,7 +97,7 @@ class Workshop:
 
     @cached_property
     def _hardware(self) -> Hardware:
-        hardware = Hardware(self.config.resources.cpus, self.run.gpus, self.run.findings.precision)
+        hardware = Hardware(self.config.resources.cpus, self._job.gpus, self.run.findings.precision)
         os.environ.update(thread_limits(hardware.threads))
         threadpool_limits(hardware.threads)  # NumPy is loaded already
         if not hardware.gpus:

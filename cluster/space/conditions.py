@@ -51,6 +51,9 @@ class Space:
         patterns = self.readers[name].inputs if name in self.readers else ()
         return [*domains[name].when, *(n for p in patterns for n in matching(domains, p))]
 
+    def depends_on_others(self, name: str) -> bool:
+        return any(self.domains[other].size != 1 for other in self._needs(name, self.domains))
+
     def is_active(self, name: str, chosen: Params) -> bool:
         for parent, values in self.domains[name].when.items():
             if parent not in chosen or identity(chosen[parent]) not in map(identity, values):

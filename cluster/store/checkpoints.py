@@ -40,6 +40,7 @@ def unpack(store: Store, trial: Trial, epoch: int, directory: Path) -> bool:
 
 def useful(trial: Trial, objective: Objective) -> set[str]:
     """The best epoch's, to export, and while the trial may go on, the last epoch's."""
+    trial = trial.but(status="paused") if trial.status == "failed" else trial  # it may be retried
     epochs = {trial.best_epoch(objective), None if trial.ended else len(trial.epochs)}
     return {name_of(trial, epoch) for epoch in epochs if epoch}
 
@@ -58,7 +59,7 @@ def leaders(trials: Iterable[Trial], config: Config) -> list[Trial]:
 
 def sweep(store: Store, trials: list[Trial], config: Config) -> None:
     """Delete what kills have left behind. No worker may be running."""
-    kept = [*leaders(trials, config), *(trial for trial in trials if not trial.ended)]
+    kept = [*leaders(trials, config), *(trial for trial in trials if trial.is_open)]
     wanted = {name for trial in kept for name in useful(trial, config.objective)}
     for name in (f"checkpoints/{name}" for name in store.files.names("checkpoints")):
         if name not in wanted and name.endswith((".zip", ".partial")):

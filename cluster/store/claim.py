@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -18,17 +19,15 @@ PULSE_SECONDS = 5.0
 LEASE_SECONDS = 30.0
 
 
-def is_live(store: Store, run: Run) -> bool:
-    pulse = store.pulse(run.number)
-    if pulse and pulse.outcome:
-        return False
-    return time.time() - (pulse.seen if pulse else run.started) < LEASE_SECONDS
+def lock_name(store: Store) -> str:
+    """Empty for a study on disk, which holds its own lock."""
+    key = hashlib.sha256(store.files.root.encode()).hexdigest()[:20]
+    return "" if store.files.local else str(cache_root() / "locks" / key)
 
 
 @contextmanager
 def claim(store: Store) -> Iterator[None]:
-    key = hashlib.sha256(store.files.location.encode()).hexdigest()[:20]
-    path = store.files.local / "lock" if store.files.local else cache_root() / "locks" / key
+    path = store.files.local / "lock" if store.files.local else Path(lock_name(store))
     lock = FileLock(path, timeout=0)
     try:
         lock.acquire()
@@ -44,9 +43,9 @@ def claim(store: Store) -> Iterator[None]:
 
 
 def _outwait_lease(store: Store) -> None:
-    """Return once another host's driver is known to be dead, by our clock alone."""
+    """Return once a driver that did not hold our lock is known to be dead, by our clock alone."""
     run = store.last_run()
-    if run is None or run.host == socket.gethostname():
+    if run is None or (run.host, run.lock) == (socket.gethostname(), lock_name(store)):
         return
     first, deadline = store.pulse(run.number), time.monotonic() + LEASE_SECONDS
     # An hour of silence is more than clocks disagree by.

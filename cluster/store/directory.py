@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -150,6 +150,15 @@ class Attempt:
             raise SupersededError("a later run has taken the study over")
         self.name = _attempt_name(run, int(previous.split("-")[1]) + 1)
         self.trial = store.read_attempt(number, previous)
+        self._previous = previous
+
+    def begin(self, change: Callable[[Trial], Trial]) -> None:
+        """The first commit, which shuts the previous writer out."""
+        before = self.trial
+        self.commit(change(before))
+        # It may have committed an epoch, and deleted the checkpoint before it, since we read.
+        if (latest := self._store.read_attempt(before.number, self._previous)) != before:
+            self.commit(change(latest))
 
     def commit(self, trial: Trial) -> None:
         self._store.write_attempt(self.name, trial)

@@ -20,8 +20,8 @@ _WAITS = (0.1, 0.4, 1.5, 3.0)
 class Files:
     def __init__(self, location: str) -> None:
         self.location = location
-        self._fs, self._root = open_location(location)
-        self.local = Path(self._root) if isinstance(self._fs, fs.LocalFileSystem) else None
+        self._fs, self.root = open_location(location)
+        self.local = Path(self.root) if isinstance(self._fs, fs.LocalFileSystem) else None
 
     def read(self, name: str) -> bytes | None:
         """The content, or None if there is no such file."""
@@ -64,7 +64,7 @@ class Files:
         return sorted(info.path[len(base) + 1 :] for info in listing if info.is_file)
 
     def _path(self, name: str) -> str:
-        return f"{self._root}/{name}"
+        return f"{self.root}/{name}"
 
     def _retried(self, verb: str, name: str, attempt: Callable[[], _T]) -> _T:
         for wait in _WAITS:

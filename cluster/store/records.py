@@ -32,6 +32,8 @@ class Trial(Record):
     params: dict[str, Any]
     status: Status = "paused"
     epochs: list[Epoch] = []
+    passed: int = 0  # it has passed every rung up to this epoch
+    suspect: bool = False  # it failed in a streak, so the next run tries it again
     worker: str | None = None
     reason: str | None = None
     traceback: str | None = None
@@ -46,13 +48,22 @@ class Trial(Record):
     def ended(self) -> bool:
         return self.status not in ("running", "paused")
 
+    @property
+    def is_open(self) -> bool:
+        """Whether this run or a later one will train it further."""
+        return not self.ended or (self.suspect and self.status == "failed")
+
+    @property
+    def has_score(self) -> bool:
+        return bool(self.epochs) and self.status not in ("diverged", "failed")
+
     def gain(self, objective: Objective, epoch: int) -> float:
         """The objective at an epoch, signed so that higher is better."""
         value = self.epochs[epoch - 1].metrics[objective.metric]
         return float("-inf") if value is None else objective.gain(value)
 
     def best_epoch(self, objective: Objective) -> int | None:
-        if self.status in ("diverged", "failed") or not self.epochs:
+        if not self.has_score:
             return None
         return max(range(1, len(self.epochs) + 1), key=lambda epoch: self.gain(objective, epoch))
 
@@ -64,6 +75,10 @@ class Trial(Record):
         """Sorts best first. Of equal scores, the trial that trained longer is the better known."""
         best = self.best_epoch(objective)
         return -self.gain(objective, best) if best else float("inf"), -len(self.epochs), self.number
+
+
+def any_score(trials: Iterable[Trial]) -> bool:
+    return any(trial.has_score for trial in trials)
 
 
 def run_of(attempt: str) -> int:
@@ -110,6 +125,7 @@ class Run(Record):
     gpus: float
     started: float
     host: str
+    lock: str = ""  # which file lock the driver held, if it is not the study's own
     pid: int  # for people to read; a claim never rests on it
     versions: dict[str, str]
 

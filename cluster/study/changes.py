@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from cluster.config.schema import Config
-from cluster.credentials import without_login
 from cluster.rungs import ladder
 from cluster.store.directory import Store
-from cluster.store.records import DataSummary, Run
+from cluster.store.records import DataSummary, Run, any_score
+from trainables.credentials import without_login
 from trainables.errors import InputError
 
 _DIFF_LINES = 12
@@ -30,8 +30,7 @@ def differences(
         if before.get(key) != after.get(key)
     ]
     found += _edits(store.source(last), source)
-    objective = last.config.objective
-    if found and any(trial.best_epoch(objective) for trial in store.trials(last.since).values()):
+    if found and any_score(store.trials(last.since).values()):
         raise InputError(
             f"{config.location} holds scores that this change would make incomparable:\n  "
             + "\n  ".join(found)
@@ -93,9 +92,6 @@ def for_the_store(config: Config) -> Config:
 
 def is_settled(store: Store, last: Run, config: Config) -> bool:
     """Whether the last run finished all the search that this config asks for."""
-    pulse, old, new = store.pulse(last.number), last.config.search, config.search
-    return (
-        pulse is not None
-        and pulse.outcome == "finished"
-        and (new.trials, new.sampler, new.time_limit) == (old.trials, old.sampler, old.time_limit)
-    )
+    pulse = store.pulse(last.number)
+    finished = pulse is not None and pulse.outcome == "finished"
+    return finished and for_the_store(config).search == last.config.search

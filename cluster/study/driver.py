@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, Literal, Protocol
 
@@ -18,18 +18,19 @@ from cluster.backends.keras_tuner import launch as keras_tuner
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.backends.ray_tune import launch as ray_tune
 from cluster.config.schema import Config
-from cluster.credentials import without_login
 from cluster.errors import StorageError, StudyError
 from cluster.processes import Child, DiedError
 from cluster.runner.workshop import Job
 from cluster.store import checkpoints
-from cluster.store.claim import PULSE_SECONDS, claim
+from cluster.store.claim import claim, lock_name
 from cluster.store.directory import Attempt, Store
-from cluster.store.records import Pulse, Run, Trial
+from cluster.store.records import Run, Trial, any_score
 from cluster.study import changes, machine
 from cluster.study.logbook import Logbook
 from cluster.study.observer import Observer
 from cluster.study.plan import ConfigSource, Plan, make_plan, reading
+from cluster.study.pulse import Heart
+from trainables.credentials import without_login
 from trainables.hardware import thread_limits
 
 _LIBRARIES = ("tunefleet", "tensorflow", "keras", "keras-tuner", "ray", "optuna", "numpy")
@@ -41,6 +42,7 @@ class Outcome:
     config: Config
     results: list[Result]  # best first
     test_accuracy: float | None  # the winner's; None if the data has no test split
+    awaits_test: bool  # scoring the winner failed, and the next run tries again
 
 
 class _Running(Protocol):
@@ -84,15 +86,23 @@ def _drive(
     with reading(source, overrides) as config:
         store = Store(config.location)
         seen = store.last_run_number()
-        plan = make_plan(config, observer, download=True)
+        plan = make_plan(config, observer, download=True, local=endpoint is None)
         with claim(store):
-            if store.last_run_number() != seen:  # another driver came and went meanwhile
-                plan = make_plan(config, observer, download=True)
+            # Meanwhile another driver may have come and gone, or scored its first trial.
+            if store.last_run_number() != seen or _would_hide_scores(store, plan):
+                plan = make_plan(config, observer, download=True, local=endpoint is None)
             last = plan.continues
             if last and changes.is_settled(store, last, config):
-                observer.note("this study has finished; raise search.trials to extend it")
-                return _outcome(store, plan, store.trials(last.since))
+                outcome = _outcome(store, plan, store.trials(last.since))
+                if not outcome.awaits_test:
+                    observer.note(_how_to_extend(plan, outcome))
+                    return outcome
             return _Driver(store, plan, observer).drive(endpoint)
+
+
+def _would_hide_scores(store: Store, plan: Plan) -> bool:
+    last = None if plan.continues else store.last_run()
+    return last is not None and any_score(store.trials(last.since).values())
 
 
 class _Driver:
@@ -112,25 +122,27 @@ class _Driver:
             gpus=plan.shares.gpus,
             started=time.time(),
             host=socket.gethostname(),
+            lock=lock_name(store),
             pid=os.getpid(),
             versions={"python": platform.python_version()} | _versions(),
         )
-        self._job = Job(config.location, number, config.data_path)
+        self._job = Job(config.location, number, config.data_path, plan.shares.gpus)
         store.create()
         store.add_run(self._run, plan.source)
         self._log = Logbook(store.files, f"run-{number:04}")
-        self._pulsed = 0.0
+        self._heart = Heart(store, self._run, self._log)
         self._scorer: Child | None = None
 
     def drive(self, endpoint: Endpoint | None) -> Outcome:
         ending: Literal["finished", "interrupted", "failed"] = "interrupted"
         try:
-            self._search(endpoint)
-            trials = self._trials()
+            trials = self._search(endpoint)
             checkpoints.sweep(self._store, list(trials.values()), self._run.config)
             self._score_winner(trials)
             outcome = _outcome(self._store, self._plan, trials)
             ending = "finished"
+            if _ran_out_of_time(self._plan, outcome):
+                self._observer.note(_how_to_extend(self._plan, outcome))
             return outcome
         except StudyError as error:
             ending = "failed"
@@ -141,17 +153,22 @@ class _Driver:
             if self._scorer:
                 self._scorer.close()
             with suppress(StudyError), closing(self._log):
-                if ending != "finished":
-                    self._pause(self._trials(), {"running"})
-                self._store.set_pulse(self._run.number, Pulse(seen=time.time(), outcome=ending))
+                try:
+                    if ending != "finished" and not self._heart.displaced:
+                        self._pause(self._trials(), lambda trial: trial.status == "running")
+                finally:
+                    self._heart.stop(ending)
 
-    def _search(self, endpoint: Endpoint | None) -> None:
+    def _search(self, endpoint: Endpoint | None) -> dict[int, Trial]:
         trials = self._trials()
-        # With no score yet, a failure was most likely the machine's, and may have been mended.
-        retry = not any(trial.best_epoch(self._run.config.objective) for trial in trials.values())
-        # A new attempt on each open trial also shuts out any worker left from an earlier run.
-        statuses = {"running", "paused", "failed"} if retry else {"running", "paused"}
-        trials |= self._pause(trials, statuses)
+        scoreless = not any_score(trials.values())
+
+        def is_due(trial: Trial) -> bool:
+            # With no score yet, any failure was most likely the machine's, and may be mended.
+            retried = trial.status == "failed" and (trial.suspect or scoreless)
+            return retried or trial.status == "running"
+
+        trials |= self._pause(trials, is_due)
         self._observer.note(_heading(self._plan, len(trials)))
         follower = Follower(self._store, self._run, trials)
 
@@ -162,18 +179,19 @@ class _Driver:
 
         with closing(self._launch(endpoint)) as backend:
             self._wait(backend, watch)
-        watch()
+        self._observer.update(last := follower.snapshot(whole=True))
+        return {trial.number: trial for trial in last.trials}
 
     def _trials(self) -> dict[int, Trial]:
         return self._store.trials(self._run.since)
 
-    def _pause(self, trials: dict[int, Trial], statuses: set[str]) -> dict[int, Trial]:
+    def _pause(self, trials: dict[int, Trial], due: Callable[[Trial], bool]) -> dict[int, Trial]:
+        """A new attempt also shuts out any worker that is left from before."""
+        blank = {"status": "paused", "worker": None, "reason": None, "traceback": None}
         changed = {}
-        for number in (number for number, trial in trials.items() if trial.status in statuses):
+        for number in (number for number, trial in trials.items() if due(trial)):
             attempt = Attempt(self._store, self._run.number, number)
-            if attempt.trial.status in statuses:
-                blank = {"worker": None, "reason": None, "traceback": None}
-                attempt.commit(attempt.trial.but(status="paused", **blank))
+            attempt.begin(lambda trial: trial.but(**blank) if due(trial) else trial)
             changed[number] = attempt.trial
         return changed
 
@@ -191,20 +209,9 @@ class _Driver:
         while not running.done(pause):
             began = time.monotonic()
             watch()
-            self._pulse()
-            pause = min(
-                PULSE_SECONDS, max(0.25, 20 * (time.monotonic() - began))
-            )  # spare the cores
+            self._heart.check()
+            pause = min(2, max(0.25, 20 * (time.monotonic() - began)))  # spare the cores
         return running.result()
-
-    def _pulse(self) -> None:
-        if time.monotonic() - self._pulsed < PULSE_SECONDS:
-            return
-        if self._store.last_run_number() != self._run.number:
-            raise StudyError("another driver has taken the study over")
-        self._store.set_pulse(self._run.number, Pulse(seen=time.time()))
-        self._log.sync()
-        self._pulsed = time.monotonic()
 
     def _score_winner(self, trials: dict[int, Trial]) -> None:
         config = self._run.config
@@ -213,7 +220,13 @@ class _Driver:
         if not (config.model and best and epoch) or self._store.winner(best, epoch):
             return
         self._observer.working("scoring the winner")
-        self._wait(self._start_scorer().call(self._job, best, epoch), lambda: None)
+        try:
+            self._wait(
+                self._start_scorer().call(replace(self._job, gpus=0), best, epoch), lambda: None
+            )
+        except StudyError as error:
+            self._heart.check()
+            self._observer.warn(f"the winner could not be scored: {error}")
 
     def _start_scorer(self) -> Child:
         if self._scorer is None:
@@ -232,12 +245,27 @@ def _versions() -> dict[str, str]:
 
 
 def _heading(plan: Plan, existing: int) -> str:
-    config = plan.config
-    verb = (
-        f"continuing {config.name} from {existing} of" if existing else f"starting {config.name}:"
-    )
+    config, trials = plan.config, max(plan.trials, existing)
+    verb = "continuing" if existing else "starting"
     precision = f", in {plan.findings.precision}" if config.model else ""
-    return f"{verb} {plan.trials} trials on {config.backend}{precision}"
+    return (
+        f"{verb} {config.name}: {trials} trial{'s' * (trials > 1)} on {config.backend}{precision}"
+    )
+
+
+def _ran_out_of_time(plan: Plan, outcome: Outcome) -> bool:
+    unfinished = any(result.status == "paused" for result in outcome.results)
+    return bool(plan.config.search.time_limit) and (
+        unfinished or len(outcome.results) < plan.trials
+    )
+
+
+def _how_to_extend(plan: Plan, outcome: Outcome) -> str:
+    if _ran_out_of_time(plan, outcome):
+        return (
+            f"search.time_limit ({plan.config.search.time_limit:g} s) is used up; raise it to go on"
+        )
+    return "this study has finished; raise search.trials to extend it"
 
 
 def _outcome(store: Store, plan: Plan, trials: dict[int, Trial]) -> Outcome:
@@ -249,4 +277,5 @@ def _outcome(store: Store, plan: Plan, trials: dict[int, Trial]) -> Outcome:
         raise StudyError(f"no trial has a score{why}")
     winner = store.winner(trials[results[0].trial], epoch)
     accuracy = winner.test_accuracy if winner else None
-    return Outcome(without_login(plan.config.location), plan.config, results, accuracy)
+    unscored = plan.config.model is not None and winner is None
+    return Outcome(without_login(plan.config.location), plan.config, results, accuracy, unscored)

@@ -8,10 +8,11 @@ from contextlib import closing
 from typing import Any
 
 from cluster.backends.keras_tuner.endpoint import Endpoint
-from cluster.backends.keras_tuner.launch import Assignment, Workers
+from cluster.backends.keras_tuner.launch import Assignment, NoChiefError, Workers
 from cluster.config.schema import MOST_TRIALS
 from cluster.errors import StudyError
 from cluster.runner import sources
+from cluster.runner.workshop import Job
 from cluster.store.directory import Store
 from cluster.study import changes, machine
 from cluster.study.logbook import Logbook
@@ -42,7 +43,7 @@ def worker(
             sources.load_data(loaded.data, loaded.seed, observer.working)
     watched: set[int] = set()
 
-    def has_ended() -> bool:
+    def has_ended(extensible: bool = True) -> bool:
         """The chief leaves as soon as it is done, so workers learn of the end from the store."""
         last = store.last_run()
         pulse = last and store.pulse(last.number)
@@ -51,18 +52,25 @@ def worker(
         elif last and pulse and last.number in watched and pulse.outcome == "failed":
             raise StudyError("the study has failed; the chief's output says why")
         elif last and pulse and pulse.outcome == "finished":
-            return last.number in watched or changes.is_settled(store, last, loaded)
+            # If this config asks for more, a chief that extends the study may be on its way.
+            awaited = extensible and not changes.is_settled(store, last, loaded)
+            return last.number in watched or not awaited
         return False
 
     if not has_ended():
         endpoint = Endpoint(host, port, token)
-        assignment = Assignment(loaded.location, loaded.data_path, endpoint, name or "tuner", wait)
+        job = Job(loaded.location, 0, loaded.data_path, shares.gpus)
+        assignment = Assignment(job, endpoint, name or "tuner", wait)
         observer.note(f"joining the chief at {endpoint.address} with {shares.workers} worker(s)")
         log = Logbook(
             store.files, f"worker-{socket.gethostname()}-{os.getpid()}-{int(time.time())}"
         )
         with closing(log), closing(Workers(assignment, shares.slots(), log)) as workers:
-            while workers.tend() and not has_ended():
-                time.sleep(0.5)
-                log.sync()
+            try:
+                while workers.tend() and not has_ended():
+                    time.sleep(0.5)
+                    log.sync()
+            except NoChiefError:
+                if not has_ended(extensible=False):
+                    raise
     observer.note("the study has ended")

@@ -54,3 +54,8 @@ def share_out(resources: Resources, most: int) -> Shares:
     memory_slots = max(1, int(psutil.virtual_memory().available / _WORKER_BYTES))
     workers = resources.workers or min(cores() // resources.cpus, gpu_slots, memory_slots)
     return Shares(min(workers, most), resources.cpus, gpus, devices)
+
+
+def take_as_given(resources: Resources, most: int) -> Shares:
+    """For a chief, whose workers each share out a machine of their own."""
+    return Shares(min(resources.workers or 1, most), resources.cpus, resources.gpus or 0, ())

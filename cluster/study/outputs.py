@@ -34,7 +34,7 @@ def export(study: Location, output: Location, rank: int = 1, force: bool = False
     run = store.require_run()
     config = run.config
     order = ranked(store.trials(run.since).values(), config.objective)
-    scored = [trial for trial in order if trial.best_epoch(config.objective)]
+    scored = [trial for trial in order if trial.has_score]
     if not scored:
         raise StudyError(f"{study} has no trial with a score, so there is nothing to export")
     if not 1 <= rank <= len(scored):
@@ -42,7 +42,7 @@ def export(study: Location, output: Location, rank: int = 1, force: bool = False
     if config.model and target.suffix != ".keras":
         raise InputError(f"{target}: the model's file name must end in .keras")
     if target.is_dir() and (config.model or any(target.iterdir())):
-        raise InputError(f"{target} is a folder that is in use; choose another name")
+        raise InputError(f"{target} is a folder, and none is ever replaced; choose another name")
     if target.is_file() and not (force and config.model):
         raise InputError(
             f"{target} exists; choose another name{', or add --force' * bool(config.model)}"

@@ -11,7 +11,6 @@ from typing import Any
 from cluster import processes
 from cluster.config import loading
 from cluster.config.schema import DEFAULT_TRIALS, MOST_TRIALS, Config
-from cluster.credentials import without_login
 from cluster.rungs import expected_survivors, ladder
 from cluster.runner import sources
 from cluster.space import builtin
@@ -23,6 +22,7 @@ from cluster.store.records import DataSummary, Findings, Run
 from cluster.study import changes, machine, starting_points
 from cluster.study.observer import Observer
 from trainables import user_code
+from trainables.credentials import without_login
 from trainables.data import cache
 from trainables.errors import InputError
 from trainables.hardware import best_precision, thread_limits
@@ -70,7 +70,9 @@ def check(
         return make_plan(loaded, observer or Observer(), download=False)
 
 
-def make_plan(config: Config, observer: Observer, download: bool) -> Plan:
+def make_plan(config: Config, observer: Observer, download: bool, local: bool = True) -> Plan:
+    """Without `local`, trials train on other machines, so this one's size does not matter."""
+    share_out = machine.share_out if local else machine.take_as_given
     if not config.has_builder:  # the whole space is known, so refuse it before reading any data
         _trial_cap(config, _space(config, {}), None)
     with builtin.blaming("model" if config.model else "trainable"):
@@ -78,19 +80,19 @@ def make_plan(config: Config, observer: Observer, download: bool) -> Plan:
     with builtin.blaming("storage"):
         store = Store(config.location)
         last = _last_run(store)
-    on_gpu = bool(machine.share_out(config.resources, 1).gpus)
+    on_gpu = bool(share_out(config.resources, 1).gpus)
     data = _summarise_data(config, observer, download or config.has_builder)
     if last and changes.differences(store, last, config, data, source):
         last = None
     findings = _findings(config, last, on_gpu, observer)
     space = _space(config, findings.declared)
     trials = _trial_cap(config, space, findings)
-    for message in [*_warnings(config), *findings.warnings]:
+    for message in [*_warnings(config, trials), *findings.warnings]:
         observer.warn(message)
     initial = starting_points.given_points(config, space) + _warm_points(
         config, space, trials, last
     )
-    shares = machine.share_out(config.resources, trials)
+    shares = share_out(config.resources, trials)
     return Plan(config, space, trials, initial, source, data, findings, shares, last)
 
 
@@ -173,7 +175,11 @@ def _trial_cap(config: Config, space: Space, findings: Findings | None) -> int:
     return asked or DEFAULT_TRIALS
 
 
-def _warnings(config: Config) -> Iterator[str]:
+def _warnings(config: Config, trials: int) -> Iterator[str]:
+    if config.objective.metric.endswith("loss") and config.objective.mode == "max":
+        yield f"objective: mode is max, so the highest {config.objective.metric} wins"
+    if len(config.search.initial) > trials:
+        yield f"search.initial: only the first {trials} fit in search.trials"
     for name, domain in config.space.items():
         if isinstance(domain, Range) and (shortfall := domain.shortfall()):
             yield f"space.{name}: {shortfall}"

@@ -24,9 +24,9 @@ def given_points(config: Config, space: Space) -> list[Params]:
                 if name not in space.domains:
                     raise InputError(f"it is not in the space; {suggestion(name, space.domains)}")
                 point[name] = builtin.clean(parameters, name, value)
-                if not space.domains[name].holds(point[name]):
-                    raise InputError(f"{value} is outside the space ({space.domains[name]})")
-                point[name] = _nearest(space.domains[name], point[name])
+                if not (domain := space.domains[name]).holds(point[name]):
+                    raise InputError(f"{value} is outside {domain}")
+                point[name] = _nearest(domain, point[name])
         for name in point.keys() - _active(space, point).keys():
             raise InputError(f"search.initial.{index}.{name}: its condition is not met here")
         points.append(point)
@@ -39,7 +39,7 @@ def warm_points(location: str, space: Space, trials: int) -> list[Params]:
         store = Store(location)
         run = store.require_run()
         order = ranked(store.trials(run.since).values(), run.config.objective)
-        leaders = [trial for trial in order if trial.best_epoch(run.config.objective)]
+        leaders = [trial for trial in order if trial.has_score]
         points = []
         for trial in leaders[: min(_WARM_TRIALS, max(1, trials // 2))]:
             moved = {

@@ -130,3 +130,21 @@ class Counting(Overriding):
 class OwnEpochs(Overriding):
     def fit(self, hp, model, x, y, validation_data, **kwargs):
         return model.fit(x, y, epochs=10, validation_data=validation_data)
+
+
+class OwnLoop(Overriding):
+    def fit(self, hp, model, x, y, callbacks, **kwargs):
+        for epoch in range(2):
+            model.train_on_batch(x, y)
+            callbacks[0].on_epoch_end(epoch, {"val_accuracy": 0.5})
+
+
+class Preprocessing(Overriding):
+    def fit(self, hp, model, x, y, validation_data, **kwargs):
+        held_out = (1 - validation_data[0], validation_data[1])
+        return model.fit(1 - x, y, validation_data=held_out, **kwargs)
+
+
+class Boasting(Overriding):
+    def fit(self, hp, model, *args, **kwargs):
+        return 1.0

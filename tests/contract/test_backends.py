@@ -12,12 +12,11 @@ from tests.support import assert_toy_curves, wait_for
 SPACE = {"x": {"min": 0.0, "max": 1.0, "points": 101}}
 SAMPLERS = ["random", "grid", "sobol", "bayesian"]
 SCHEDULERS = ["none", "asha", "asha_promotion", "hyperband"]
-# Each sampler and each scheduler once. ALL_PAIRS=1 tries all sixteen, at four times the cost.
+# `make test` tries each sampler and each scheduler once, and `make test-long` the other pairs.
 PAIRS = [
-    (sampler, scheduler)
-    for sampler in SAMPLERS
-    for scheduler in SCHEDULERS
-    if os.environ.get("ALL_PAIRS") or SAMPLERS.index(sampler) == SCHEDULERS.index(scheduler)
+    pytest.param(sampler, scheduler, marks=[] if row == column else [pytest.mark.long])
+    for row, sampler in enumerate(SAMPLERS)
+    for column, scheduler in enumerate(SCHEDULERS)
 ]
 
 
@@ -117,7 +116,7 @@ def test_failing_alike_ends_the_study_with_the_error_and_no_secret(project, back
     project.configure(backend=backend, search={"trials": 200})
     (project.folder / "broken").write_text("login with hunter2-secret failed")
     done = project.cli("run", "s.yaml", code=1, SERVICE_TOKEN="hunter2-secret")
-    assert "trials all failed with RuntimeError: login with *** failed" in done.err
+    assert "trials in a row failed with RuntimeError: login with *** failed" in done.err
     assert len(project.results()) < 100
     assert not any(b"hunter2" in p.read_bytes() for p in project.study.rglob("*") if p.is_file())
 

@@ -14,7 +14,8 @@ def test_workers_may_come_early_midway_or_late_and_one_may_vanish(project):
 
     early = worker("not-a-chief")
     assert "joining the chief" in early.stderr.readline()
-    chief = project.start("chief", "s.yaml", KERASTUNER_TUNER_ID="chief", **place)
+    gpus = "--set=resources.gpus=1"  # a chief trains nothing, so it need not have one
+    chief = project.start("chief", "s.yaml", gpus, KERASTUNER_TUNER_ID="chief", **place)
     wait_for(lambda: len(project.ledger()) >= 4)
     early.kill()
     stranger = project.finish(worker("tuner1", TUNEFLEET_TOKEN="a guess"), code=1)
@@ -41,3 +42,11 @@ def test_a_worker_with_no_chief_gives_up(project):
     project.configure(resources={"workers": 1})
     done = project.cli("worker", "s.yaml", "--port", free_port(), "--wait", 1, code=1)
     assert "no chief answered" in done.err
+
+
+def test_a_worker_that_cannot_even_load_is_not_restarted_for_ever(project):
+    project.configure(resources={"workers": 1})
+    (project.folder / "site").mkdir()
+    (project.folder / "site/keras_tuner.py").write_text("import os; os.abort()")
+    done = project.cli("worker", "s.yaml", code=1, PYTHONPATH=str(project.folder / "site"))
+    assert "was killed by SIGABRT" in done.err

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 from cluster import study
+from cluster.analysis.models import score_winner
 from cluster.config.schema import Data
 from cluster.runner.sources import load_data, silent
+from cluster.runner.workshop import Job
 from cluster.space.domains import identity
 from cluster.space.grid import Grid
-from cluster.study import InputError
+from cluster.study import InputError, StudyError
 from tests.code import builders
 from tests.support import DIGITS, KilledError, write_parquet
 from trainables.builders.hyperparameters import AskingHyperParameters
@@ -128,6 +130,9 @@ def test_a_fit_override_gets_its_own_parameters_and_resumes_exactly(quick):
         ("Stopping", {}, "EarlyStopping, whose state would reset .* set patience"),
         ("Counting", {}, "_Counter, whose state would reset"),
         ("OwnEpochs", {}, "set search.max_epochs"),
+        ("OwnLoop", {}, "runs epochs of its own"),
+        ("Preprocessing", {}, "changes the validation images"),
+        ("Overriding", {"batch_size": 8}, "space.batch_size would do nothing"),
         ("wrong_classes", {}, r"output has shape \(3,\), but there are 10 classes"),
         ("wrong_input", {}, r"takes input of shape \(32, 32, 3\), but the images are \(8, 8, 1\)"),
         ("uncompiled", {}, "call model.compile"),
@@ -140,6 +145,13 @@ def test_a_builder_that_cannot_work_is_refused_before_the_study_exists(quick, na
     with pytest.raises(InputError, match=message):
         quick.run()
     assert not quick.study.exists()
+
+
+def test_a_winner_whose_export_falls_short_gets_no_test_score(quick):
+    configure(quick, "Boasting", max_epochs=1)
+    quick.run()
+    with pytest.raises(StudyError, match=r"its export has val_accuracy 0\.\d+, against 1.0000"):
+        score_winner(Job(str(quick.study), 1, None), quick.trials()[0], 1)
 
 
 def test_a_script_that_tunes_at_import_is_refused_and_its_old_results_stay(quick):
@@ -178,3 +190,17 @@ def test_hyper_resnet_is_sized_to_the_data_and_gets_one_hot_labels():
     fresh_session("float32", 0)
     _, encoding = Built(application("hyper_resnet", SHAPE), defaults(), {}, "").build(SHAPE)
     assert (encoding.image, encoding.one_hot) == ((8, 8, 1), 10)
+
+
+def test_a_failure_before_the_first_hp_call_rules_out_no_other_trial(quick):
+    with (quick.folder / "builders.py").open("a") as file:
+        file.write(
+            "import os\n"
+            "def unlucky(hp):\n"
+            "    if os.path.exists('runs') and not os.path.exists('once'):\n"
+            "        os.mkdir('once')\n"
+            "        raise MemoryError\n"
+            "    return _small(layers.Dropout(hp.Float('rate', 0, 0.5)))\n"
+        )
+    configure(quick, "unlucky", sampler="random", trials=2, max_epochs=1)
+    assert [result.status for result in quick.run().results] == ["completed", "failed"]

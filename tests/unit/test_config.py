@@ -132,6 +132,10 @@ def test_files_are_found_beside_the_config_and_settings_beside_the_user(project,
     assert config.storage == str(project.folder / "home/runs")
 
 
+def test_an_accent_names_one_folder_however_it_is_composed(project):
+    assert loaded(CLEAN, "name=Ne\u0301").name == "N\u00e9"
+
+
 def test_a_loss_is_minimised_unless_the_config_says_otherwise(project):
     assert loaded(CLEAN, "objective.metric=val_loss").objective.mode == "min"
 
@@ -140,7 +144,8 @@ def test_a_declared_float_is_not_made_whole_by_its_bounds(project):
     assert loaded(CLEAN, "space.weight_decay={min: 0, max: 1}").space["weight_decay"].size is None
 
 
-def test_setting_a_parameter_to_null_removes_it(project):
+def test_setting_a_key_to_null_removes_it(project):
+    assert loaded(CLEAN, "search.sampler=null", "search.trials=null").search.sampler == "bayesian"
     assert list(loaded(CLEAN, "space.optimizer=null").space) == ["learning_rate"]
 
 

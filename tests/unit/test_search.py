@@ -2,9 +2,12 @@
 
 import statistics
 from contextlib import suppress
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
+from cluster.runner.trial import TrialRunner
 from cluster.study import InputError, StudyError
 from tests.support import KilledError, assert_toy_curves
 
@@ -169,7 +172,7 @@ def test_a_moved_study_continues(quick):
 def test_trials_that_all_fail_alike_stop_the_study_and_are_retried_once_mended(quick):
     quick.configure(search={"trials": 30, "max_epochs": 2})
     (quick.folder / "broken").write_text("no licence server")
-    with pytest.raises(StudyError, match="first 6 trials all failed with RuntimeError: no licence"):
+    with pytest.raises(StudyError, match="6 trials in a row failed with RuntimeError: no licence"):
         quick.run()
     assert len(quick.results()) < 10
     (quick.folder / "broken").unlink()
@@ -194,3 +197,58 @@ def test_initial_points_and_a_warm_start_come_first(quick):
     (quick.folder / "runs/old").rename(quick.folder / "gone")
     results = quick.run(**new, space__x__max=leaders[1], seed=1, search__trials=8).results
     assert len({result.params["x"] for result in results}) == 8
+
+
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_a_machine_that_breaks_midway_stops_the_study_and_costs_no_trial(quick, backend, scheduler):
+    quick.configure(backend=backend, search={"trials": 60, "max_epochs": 4, "scheduler": scheduler})
+    quick.steps_before_kill = 40
+    with pytest.raises(KilledError):
+        quick.run()
+    quick.steps_before_kill = None
+    (quick.folder / "broken").write_text("lost the mount")
+    for _ in range(2):
+        with pytest.raises(StudyError, match="in a row failed with RuntimeError: lost the mount"):
+            quick.run()
+    (quick.folder / "broken").unlink()
+    committed = {
+        (repr(r.params["x"]), str(n + 1)) for r in quick.results() for n in range(r.epochs)
+    }
+    begun = len(quick.ledger())
+    results = quick.run().results
+    assert sum(result.score is not None for result in results) == 60
+    assert not committed & {(x, epoch) for _, x, _, epoch in quick.ledger()[begun:]}
+    assert_toy_curves(results)
+
+
+def test_failing_alike_in_a_later_epoch_stops_many_workers_too(quick):
+    search = {"trials": 60, "scheduler": "none"}
+    quick.configure(space=FINE | {"fault": "raise"}, search=search, resources={"workers": 8})
+    with pytest.raises(StudyError, match="in a row failed"):
+        quick.run()
+    assert len(quick.results()) < 20
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_values_that_fail_half_the_time_do_not_stop_the_study(quick, seed):
+    search = {"trials": 80, "scheduler": "none", "sampler": "random", "max_epochs": 3}
+    quick.configure(space=FINE | {"fault": ["raise", "none"]}, search=search, seed=seed)
+    assert len(quick.run().results) == 80
+
+
+def test_a_trial_that_has_passed_a_rung_is_not_judged_there_again(quick, monkeypatch):
+    search = {"initial": [{"x": 0.1}, {"x": 0.9}], "trials": 2, "max_epochs": 3}
+    quick.configure(search=search, backend="keras_tuner")
+    clock, train = count(0, -1), TrialRunner._train
+
+    def killed_in_epoch_two(runner):
+        if runner.trial.epochs:
+            raise KilledError
+        return train(runner)
+
+    with monkeypatch.context() as patch, pytest.raises(KilledError):
+        # By these clocks the better trial reached the rung first.
+        patch.setattr("cluster.runner.trial.time", SimpleNamespace(time=lambda: next(clock)))
+        patch.setattr(TrialRunner, "_train", killed_in_epoch_two)
+        quick.run()
+    assert [result.status for result in quick.run().results] == ["completed"] * 2

@@ -7,12 +7,12 @@ import time
 import pytest
 
 from cluster import study
-from cluster.credentials import redact
 from cluster.store import claim, files
 from cluster.store.directory import Attempt, Store, SupersededError
 from cluster.store.records import Pulse
 from cluster.study import InputError, StudyError
 from tests.support import ROOT, KilledError, assert_toy_curves
+from trainables.credentials import redact
 
 ONE = {"space": {"x": 0.5}, "search": {"scheduler": "none", "max_epochs": 5}}
 
@@ -35,6 +35,15 @@ def test_a_writer_given_up_for_dead_cannot_change_its_successors_trial(quick):
     with pytest.raises(SupersededError):
         Attempt(store, 1, 0)
     assert quick.results() == finished
+
+
+def test_an_epoch_committed_during_a_takeover_is_kept(quick):
+    store = killed_after(quick, 1, **ONE)
+    (old := Attempt(store, 1, 0)).begin(lambda trial: trial)
+    new = Attempt(store, 2, 0)
+    old.commit(old.trial.but(epochs=old.trial.epochs * 2))
+    new.begin(lambda trial: trial.but(status="paused"))
+    assert len(store.trial(0, since=1).epochs) == 2
 
 
 @pytest.mark.parametrize(
@@ -79,7 +88,7 @@ def test_only_the_leaders_keep_a_checkpoint_and_any_rank_still_exports(quick, mo
     for rank in (1, 25):
         study.export("runs/s", f"out{rank}", rank)
         assert float((quick.folder / f"out{rank}/total").read_text()) == results[rank - 1].score
-    with pytest.raises(InputError, match="is a folder that is in use"):
+    with pytest.raises(InputError, match="none is ever replaced"):
         study.export("runs/s", "out1")
 
 
@@ -135,6 +144,11 @@ def test_credentials_are_removed_from_text(monkeypatch):
         "at s3://AKIA:se/cr+et@bucket/a, s3://bucket/me@home and http://host:80/a: wJalr/K7MDENG+x"
     )
     assert redact(text) == "at s3://bucket/a, s3://bucket/me@home and http://host:80/a: ***"
+
+
+def test_no_error_holds_a_login():
+    error = StudyError("cannot list s3://me:p@ss@bucket/a?region=x and abfs://c/a?sig=SECRET&sv=1")
+    assert str(error) == "cannot list s3://bucket/a?region=x and abfs://c/a?sv=1"
 
 
 def test_a_study_in_format_1_opens_whole_and_continues(quick):

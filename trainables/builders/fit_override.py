@@ -19,7 +19,24 @@ _STATEFUL = {
     keras.callbacks.BackupAndRestore: "remove it, since every epoch is saved",
     keras.callbacks.CSVLogger: "remove it, since `tunefleet results` gives every epoch's metrics",
 }
+_OWN_EPOCHS = (
+    "fit runs epochs of its own, but it is called once for each epoch; train from initial_epoch "
+    "to epochs, or pass on its **kwargs, and set search.max_epochs"
+)
 _OTHERWISE = "work from the epoch number alone, or use patience and plateau_patience in the space"
+
+
+class _Listener(keras.callbacks.Callback):
+    """Hears the metrics of a custom loop, and notices one that runs epochs of its own."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.logs: dict[str, float] | None = None
+
+    def on_epoch_end(self, epoch: int, logs: Mapping[str, float] | None = None) -> None:
+        if self.logs is not None:
+            raise InputError(_OWN_EPOCHS)
+        self.logs = dict(logs or {})
 
 
 class FitOverride:
@@ -37,15 +54,11 @@ class FitOverride:
         batch_size: int,
     ) -> Mapping[str, float]:
         metrics: dict[str, float] = {}
-        keras_fit, optimizer = model.fit, model.optimizer
+        keras_fit, optimizer, listener = model.fit, model.optimizer, _Listener()
 
         def one_epoch(x: Any = None, y: Any = None, **options: Any) -> keras.callbacks.History:
-            if options.get("epochs", 1) - options.get("initial_epoch", 0) != 1:
-                raise InputError(
-                    "fit sets its own epochs, but it is called once for each epoch; pass on its "
-                    "**kwargs and set search.max_epochs"
-                )
-            callbacks = list(options.get("callbacks") or [])
+            self._require_repeatable(options, validation)
+            callbacks = [c for c in options.get("callbacks") or [] if c is not listener]
             before = [_state(callback) for callback in callbacks]
             if self.dry:
                 return keras.callbacks.History()
@@ -69,18 +82,36 @@ class FitOverride:
                 validation_data=validation.whole(),
                 initial_epoch=train.epoch - 1,
                 epochs=train.epoch,
-                callbacks=[],
+                callbacks=[listener],
                 verbose=0,
             )
         if model.optimizer is not optimizer:
             raise InputError(
                 "fit compiles the model, which would reset it each epoch; do it in build"
             )
+        metrics = (listener.logs or {}) | metrics
         if isinstance(answer, Mapping):
             return metrics | dict(answer)
         if answer is None or isinstance(answer, keras.callbacks.History):
             return metrics
         return metrics | {self._metric: answer}
+
+    def _require_repeatable(
+        self, options: Mapping[str, Any], validation: EvaluationBatches
+    ) -> None:
+        """Refuse a call whose score the config and the exported model would not bear out."""
+        if options.get("epochs", 1) - options.get("initial_epoch", 0) != 1:
+            raise InputError(_OWN_EPOCHS)
+        if "batch_size" in options and self._hp.is_given_but_unread("batch_size"):
+            raise InputError("fit sets its own batch_size, so space.batch_size would do nothing")
+        held_out, ours = options.get("validation_data"), validation.whole()[0]
+        if isinstance(held_out, tuple | list):
+            theirs = np.asarray(held_out[0])
+            if theirs.size != ours.size or not np.allclose(theirs.ravel(), ours.ravel(), atol=1e-3):
+                raise InputError(
+                    "fit changes the validation images, and the exported model would lack that "
+                    "step; do it with layers in build, such as Rescaling or Normalization"
+                )
 
 
 def _shuffled(x: Any, y: Any, options: dict[str, Any], train: TrainingBatches) -> tuple[Any, Any]:

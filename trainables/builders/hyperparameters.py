@@ -46,6 +46,9 @@ class AskingHyperParameters(keras_tuner.HyperParameters):
             self.values[name] = self._choose(name, None, None)
         return super().get(name)
 
+    def is_given_but_unread(self, name: str) -> bool:
+        return name in self._given and name not in self.values
+
     def _retrieve(self, hp: Any) -> Any:
         """Private to keras-tuner: each of its declaring methods ends here."""
         self.read.add(hp.name)

@@ -3,20 +3,27 @@
 import math
 import secrets
 import socket
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cluster.backends.keras_tuner.endpoint import Endpoint
+from cluster.errors import StudyError
 from cluster.processes import Child, DiedError, Log
 from cluster.runner.workshop import Job
+
+_MOST_FALSE_STARTS = 10
+
+
+class NoChiefError(StudyError):
+    pass
 
 
 @dataclass(frozen=True)
 class Assignment:
     """What a machine's workers need in order to join a chief."""
 
-    location: str
-    data_path: str | None
+    job: Job  # its run is whichever the chief names
     endpoint: Endpoint
     name: str = "tuner"
     wait: float = math.inf
@@ -36,6 +43,7 @@ class Workers:
         self._assignment, self._slots, self._log = assignment, slots, log
         # A restarted worker keeps its name, which tells the chief at once that the old one died.
         self._prefix = f"{assignment.name}@{socket.gethostname()}-{secrets.token_hex(3)}"
+        self._false_starts: Counter[int] = Counter()
         self._children = {slot: self._start(slot) for slot in range(len(slots))}
 
     def tend(self) -> bool:
@@ -49,6 +57,10 @@ class Workers:
                 except DiedError as error:
                     self._log(f"worker {slot} is replaced: {error}\n")
                     dismissed = False
+                    # A death in training is counted by the chief, which never hears of these.
+                    self._false_starts[slot] = (self._false_starts[slot] + 1) * error.while_loading
+                    if self._false_starts[slot] >= _MOST_FALSE_STARTS:
+                        raise
             del self._children[slot]
             if not dismissed:
                 self._children[slot] = self._start(slot)
@@ -59,11 +71,8 @@ class Workers:
             child.close()
 
     def _start(self, slot: int) -> Child:
-        a = self._assignment
-        args = (a.location, a.data_path, a.endpoint, f"{self._prefix}-{slot}", a.wait)
-        return Child("cluster.backends.keras_tuner.worker:work", self._slots[slot], self._log).call(
-            *args
-        )
+        child = Child("cluster.backends.keras_tuner.worker:work", self._slots[slot], self._log)
+        return child.call(self._assignment, f"{self._prefix}-{slot}")
 
 
 class LocalFleet:
@@ -72,7 +81,7 @@ class LocalFleet:
     def __init__(self, job: Job, slots: Sequence[Mapping[str, str]], log: Log) -> None:
         endpoint = Endpoint.private()
         self._chief = launch_chief(job, endpoint, slots[0], log)
-        self._workers = Workers(Assignment(job.location, job.data_path, endpoint), slots, log)
+        self._workers = Workers(Assignment(job, endpoint), slots, log)
 
     def done(self, timeout: float = 0) -> bool:
         self._workers.tend()

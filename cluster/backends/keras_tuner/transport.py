@@ -51,7 +51,7 @@ class _Gate(grpc.ServerInterceptor):
 
 def serve(oracle: keras_tuner.Oracle, endpoint: Endpoint) -> Any:
     server = grpc.server(
-        ThreadPoolExecutor(8),
+        ThreadPoolExecutor(20_000),  # made on demand: no heartbeat may queue behind a decision
         interceptors=[_Gate(endpoint.token)] if endpoint.token else [],
         options=[("grpc.so_reuseport", 0)],  # or two chiefs could share a port unnoticed
     )

@@ -5,17 +5,18 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import keras_tuner
 from keras_tuner.engine.base_tuner import BaseTuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 
-from cluster.backends.keras_tuner.endpoint import Endpoint
+from cluster.backends.keras_tuner.launch import Assignment, NoChiefError
 from cluster.backends.keras_tuner.oracle import OBJECTIVE
 from cluster.backends.keras_tuner.transport import ChiefUnreachableError, Client
 from cluster.errors import StudyError
 from cluster.runner.trial import TrialRunner
-from cluster.runner.workshop import Job, Workshop
+from cluster.runner.workshop import Workshop
 from cluster.store.directory import SupersededError
 
 
@@ -24,13 +25,13 @@ class _NewRunError(keras_tuner.errors.FatalError):
 
 
 class _Tuner(BaseTuner):
-    def __init__(self, location: str, data_path: str | None, endpoint: Endpoint, name: str) -> None:
+    def __init__(self, assignment: Assignment, name: str) -> None:
         # keras-tuner's own directory is scratch. It is never the study's, and never overwritten.
         super().__init__(stand_in := keras_tuner.Oracle(OBJECTIVE), directory=tempfile.mkdtemp())
-        self.oracle = Client(stand_in, endpoint)
+        self.oracle = Client(stand_in, assignment.endpoint)
         self.tuner_id = name
         self.heard = time.monotonic()
-        self._location, self._data_path = location, data_path
+        self._job = assignment.job
         self._workshop: Workshop | None = None
         self._nap = 0.0
 
@@ -50,6 +51,7 @@ class _Tuner(BaseTuner):
             workshop = self._workshop_for(values["run"], values["started"])
             with self._heartbeat(trial.trial_id, workshop.config.search.worker_timeout / 5):
                 runner = TrialRunner(workshop, values["trial"])
+                trial.status = self.oracle.get_trial(trial.trial_id).status  # it may have stalled
                 while trial.status == TrialStatus.RUNNING:
                     runner.step()
                     epochs = len(runner.trial.epochs)
@@ -69,10 +71,10 @@ class _Tuner(BaseTuner):
     def _workshop_for(self, run: int, started: str) -> Workshop:
         if self._workshop and self._workshop.run.number != run:
             raise _NewRunError
-        self._workshop = self._workshop or Workshop(Job(self._location, run, self._data_path))
+        self._workshop = self._workshop or Workshop(replace(self._job, run=run))
         if repr(self._workshop.run.started) != started:
             raise StudyError(
-                f"a worker's {self._location} is not the chief's; is the storage shared?"
+                f"a worker's {self._job.location} is not the chief's; is the storage shared?"
             )
         return self._workshop
 
@@ -92,9 +94,9 @@ class _Tuner(BaseTuner):
             done.set()
 
 
-def work(location: str, data_path: str | None, endpoint: Endpoint, name: str, wait: float) -> bool:
+def work(assignment: Assignment, name: str) -> bool:
     """True when the chief has no more work; False if a fresh process should take over."""
-    tuner = _Tuner(location, data_path, endpoint, name)
+    tuner, endpoint, wait = _Tuner(assignment, name), assignment.endpoint, assignment.wait
     while True:
         try:
             tuner.search()
@@ -102,7 +104,7 @@ def work(location: str, data_path: str | None, endpoint: Endpoint, name: str, wa
             return False
         except ChiefUnreachableError as error:
             if time.monotonic() - tuner.heard > wait:
-                raise StudyError(
+                raise NoChiefError(
                     f"no chief answered at {endpoint.address} for {wait:g} s"
                 ) from error
             time.sleep(0.2)

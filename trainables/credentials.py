@@ -3,14 +3,14 @@
 import os
 import re
 
-from trainables.locations import LOGIN
-
+LOGIN = re.compile(r"(?<=://)[^\s/:@?]*:[^\s@]*@([^\s/@]*@)*")
+_IN_QUERY = re.compile(r"(?<=[?&])[\w-]*(sig|signature|token|secret|password|key)=[^\s&]*&?", re.I)
 _SECRET_NAME = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|(ACCESS|API|SECRET)_KEY(_ID)?)$", re.I)
 _SHORTEST = 8  # hiding a shorter value would garble ordinary text
 
 
 def without_login(location: str) -> str:
-    return LOGIN.sub("", location)
+    return _IN_QUERY.sub("", LOGIN.sub("", location)) if "://" in location else location
 
 
 def redact(text: str) -> str:
