@@ -34,7 +34,7 @@ def given_points(config: Config, space: Space) -> list[Params]:
 
 
 def warm_points(location: str, space: Space, trials: int) -> list[Params]:
-    """The old leaders' parameters, moved into this space. They leave half the trials for new ones."""
+    """The old leaders, moved into this space. They leave half the trials for new points."""
     with builtin.blaming("search.warm_start"):
         store = Store(location)
         run = store.require_run()
