@@ -8,10 +8,10 @@ quickstart: install
 	$(BIN)/tunefleet run configs/quickstart.yaml
 
 test: install
-	$(PYTEST) -m "not long"
+	$(PYTEST)
 
 test-long: install
-	$(PYTEST) -m long
+	$(PYTEST) --long -m long
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 import os
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -11,6 +13,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 os.environ.update(thread_limits(1), KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the tests marked long")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("hosts"):
+        # Root in a user namespace is not enough for sshd.
+        identities = Path("/proc/self/uid_map")
+        if os.geteuid() or not identities.exists() or identities.read_text().split()[2] == "1":
+            pytest.skip("making several hosts needs root, on Linux")
+        if not all(map(shutil.which, ["/usr/sbin/sshd", "ssh", "rsync", "ip", "curl"])):
+            pytest.skip("making several hosts needs sshd, ssh, rsync, iproute2 and curl")
+    if item.get_closest_marker("long") and not item.config.getoption("--long"):
+        pytest.skip("`make test-long` runs the slowest tests")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,7 +56,7 @@ def quick(project, monkeypatch):
 
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(processes, "call", call_directly)
-    monkeypatch.setattr(driver._Driver, "_launch", lambda self, _: InProcess(self._job, project))
+    monkeypatch.setattr(driver._Driver, "_launch", lambda self: InProcess(self, project))
     monkeypatch.setattr(driver._Driver, "_score_winner", lambda self, trials: None)
     return project
 

@@ -10,6 +10,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -131,8 +132,8 @@ class KilledError(BaseException):
 class InProcess:
     """Workers take turns. A planned kill falls between a commit and its report."""
 
-    def __init__(self, job, project):
-        self._job, self._project = job, project
+    def __init__(self, driver, project):
+        self._job, self._project = replace(driver._job, gpus=driver._run.gpus), project
 
     def done(self, timeout=0):
         return True

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import keras
@@ -23,19 +24,30 @@ def fresh_session(precision: str, seed: int) -> None:
     keras.utils.set_random_seed(seed)
 
 
+def _placed(hardware: Hardware) -> AbstractContextManager[object]:
+    if not hardware.mirrors:
+        return nullcontext()
+    from trainables.tensorflow_only import mirrored
+
+    return mirrored(hardware.mirrors)
+
+
 class Classifier:
     def __init__(
         self, recipe: Recipe, data: SearchData, hardware: Hardware, seed: int, max_epochs: int
     ) -> None:
         fresh_session(hardware.precision, seed)
         self._recipe, self._data, self._seed = recipe, data, seed
-        model, self._encode = recipe.build(data.shape)
+        with _placed(hardware):
+            model, self._encode = recipe.build(data.shape)
+            recipe.prepare(model, data, max_epochs)
+            model.optimizer.build(model.trainable_variables)  # a checkpoint may load before a step
         self.model = model
-        recipe.prepare(model, data, max_epochs)
-        model.steps_per_execution = _STEPS_PER_CALL
-        # On a CPU, XLA replaces oneDNN's convolutions with slower ones.
-        model.jit_compile = "auto" if hardware.gpus or keras.backend.backend() == "jax" else False
-        model.optimizer.build(model.trainable_variables)  # a checkpoint may load before any step
+        # Keras's loop over several steps fails on mirrored batches.
+        model.steps_per_execution = 1 if hardware.mirrors else _STEPS_PER_CALL
+        # On a CPU, XLA replaces oneDNN's convolutions with slower ones. It cannot span mirrors.
+        pays = (hardware.gpus and not hardware.mirrors) or keras.backend.backend() == "jax"
+        model.jit_compile = "auto" if pays else False
         self._val_losses: list[float] = []
 
     def train_epoch(self, epoch: int) -> Mapping[str, float]:

@@ -7,6 +7,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+ANY_GPU = "mixed_float16"  # for GPUs that cannot be seen yet; bfloat16 needs a recent one
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -15,6 +17,13 @@ class Hardware:
     threads: int
     gpus: float
     precision: str
+    mirrors: tuple[str, ...] = ()  # TensorFlow's names for its devices, if it has several
+
+
+@dataclass(frozen=True)
+class Gpu:
+    capability: float
+    mebibytes: int
 
 
 def thread_limits(threads: int) -> dict[str, str]:
@@ -28,19 +37,20 @@ def collect_garbage_rarely() -> None:
     gc.set_threshold(50_000)
 
 
-def gpu_capabilities() -> dict[str, float]:
-    """The compute capability of each visible NVIDIA GPU, by its id in CUDA_VISIBLE_DEVICES."""
+def visible_gpus() -> dict[str, Gpu]:
+    """Each visible NVIDIA GPU, by its id in CUDA_VISIBLE_DEVICES."""
     if not shutil.which("nvidia-smi"):
         return {}
-    query = ["nvidia-smi", "--query-gpu=index,uuid,compute_cap", "--format=csv,noheader"]
+    fields = "--query-gpu=index,uuid,compute_cap,memory.total"
+    query = ["nvidia-smi", fields, "--format=csv,noheader,nounits"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
     rows = [line.split(", ") for line in answer.stdout.splitlines() if answer.returncode == 0]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    wanted = [index for index, _, _ in rows] if visible is None else visible.split(",")
+    wanted = [row[0] for row in rows] if visible is None else visible.split(",")
     return {
-        name: float(capability)
+        name: Gpu(float(capability), int(memory) if memory.isdecimal() else 0)
         for name in map(str.strip, wanted)
-        for index, uuid, capability in rows
+        for index, uuid, capability, memory in rows
         if name == index or (name.startswith("GPU-") and uuid.startswith(name))
     }
 
@@ -48,8 +58,8 @@ def gpu_capabilities() -> dict[str, float]:
 def best_precision(on_gpu: bool) -> str:
     """16 bits where the hardware computes in them; emulated, they are far slower than 32."""
     if on_gpu:
-        oldest = min(gpu_capabilities().values(), default=0)
-        return "mixed_bfloat16" if oldest >= 8 else "mixed_float16" if oldest >= 7 else "float32"
+        oldest = min((gpu.capability for gpu in visible_gpus().values()), default=7)
+        return "mixed_bfloat16" if oldest >= 8 else ANY_GPU if oldest >= 7 else "float32"
     cpuinfo = Path("/proc/cpuinfo")
     flags = set(cpuinfo.read_text().split()) if cpuinfo.exists() else set()
     return "mixed_bfloat16" if flags & {"avx512_bf16", "amx_bf16"} else "float32"

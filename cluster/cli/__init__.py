@@ -106,13 +106,14 @@ def check(config: str, overrides: dict[str, Any]) -> None:
 
 @main.command()
 @_takes_config
-def run(config: str, overrides: dict[str, Any]) -> None:
+@click.option("--address", help="Train on a Ray cluster: auto, or its head's HOST:PORT.")
+def run(config: str, overrides: dict[str, Any], address: str | None) -> None:
     """Start the study that CONFIG describes, or continue it."""
     from cluster import study
     from cluster.cli import display, text
 
     with display.for_stderr() as observer:
-        outcome = study.run(config, overrides, observer)
+        outcome = study.run(config, overrides, observer, address=address)
     click.echo(text.outcome(outcome))
 
 
@@ -156,6 +157,16 @@ def worker(config: str, overrides: dict[str, Any], **options: Any) -> None:
     token = os.environ.get("TUNEFLEET_TOKEN")
     with display.for_stderr() as observer:
         study.worker(config, overrides, observer, token=token, **options)
+
+
+@main.command()
+@click.argument("study")
+def status(study: str) -> None:
+    """Print the progress of STUDY, its leader, and what each worker is doing."""
+    from cluster.cli import text
+    from cluster.study import status
+
+    click.echo(text.status(status(study)))
 
 
 @main.command()

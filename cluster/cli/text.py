@@ -13,7 +13,7 @@ from trainables.credentials import without_login
 
 if TYPE_CHECKING:
     from cluster.config.schema import Objective
-    from cluster.study import Outcome, Plan, Result
+    from cluster.study import Outcome, Plan, Result, Status
 
 _LEADERS = 10
 
@@ -116,6 +116,28 @@ def outcome(ended: Outcome) -> str:
     return "\n".join(
         [*lines, f"Export it with: {command('export', _short(ended.study), '-o', output)}"]
     )
+
+
+def status(now: Status) -> str:
+    counts = Counter(result.status for result in now.results)
+    seen = f"its driver on {now.host} was last seen {duration(now.seconds_since_seen)} ago"
+    advice = "" if now.state in ("running", "finished") else "; run it again to continue"
+    tally = [f"{len(now.results)} of {now.trials} begun", *(f"{n} {s}" for s, n in counts.items())]
+    rows = [
+        ("state", f"{now.state}; {seen}{advice}"),
+        ("trials", ", ".join(tally)),
+        ("epochs", str(sum(result.epochs for result in now.results))),
+    ]
+    for best in (result for result in now.results[:1] if result.score is not None):
+        params = "".join(f", {name} {value(item)}" for name, item in best.params.items())
+        rows.append(
+            ("leader", f"trial {best.trial}, {now.objective.metric} {score(best.score)}{params}")
+        )
+    if now.seconds_left is not None:
+        rows.append(("time left", f"about {duration(now.seconds_left)}"))
+    for worker, result in sorted(now.workers.items()):
+        rows.append(("worker", f"{worker}: trial {result.trial}, epoch {result.epochs + 1}"))
+    return columns([list(map(printable, row)) for row in rows])
 
 
 def plan(checked: Plan) -> str:

@@ -44,6 +44,12 @@ def _folder_name(name: str) -> str:
     return name
 
 
+def _gpu_share(gpus: float) -> float:
+    if (gpus > 1 and gpus != int(gpus)) or 0 < gpus < 0.01:
+        raise ValueError(f"got {gpus:g}; give 0, a fraction from 0.01, or a whole number")
+    return gpus
+
+
 def _auto(value: Any) -> Any:
     return None if _spelling(value) == "auto" else value
 
@@ -121,7 +127,9 @@ class Resources(Section):
 
     workers: Annotated[Annotated[_Count, Field(le=10_000)] | None, BeforeValidator(_auto)] = None
     cpus: _Count = 1
-    gpus: Annotated[Annotated[float, Field(ge=0, le=1)] | None, BeforeValidator(_auto)] = None
+    gpus: Annotated[
+        Annotated[float, Field(ge=0), AfterValidator(_gpu_share)] | None, BeforeValidator(_auto)
+    ] = None
 
 
 class Config(Section):

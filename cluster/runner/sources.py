@@ -22,8 +22,10 @@ def find_data(data: Data) -> Source:
         return parquet.find(data.path) if data.path else named.find(data.dataset or "")
 
 
-def load_data(data: Data, seed: int, progress: Progress) -> tuple[cache.Cached, splits.SearchData]:
-    source = find_data(data)
+def load_data(
+    data: Data, seed: int, progress: Progress, source: Source | None = None
+) -> tuple[cache.Cached, splits.SearchData]:
+    source = source or find_data(data)
     with blaming("data.path" if data.path else "data.dataset"):
         cached = cache.fetch(source, progress)
     with blaming("data"):

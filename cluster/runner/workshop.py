@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from cluster.errors import StudyError
 from cluster.runner import sources
+from cluster.store import images, proof
 from cluster.store.directory import Store
 from cluster.store.records import Trial
 from trainables.data.cache import Cached
@@ -36,11 +37,14 @@ class Job:
     run: int
     data_path: str | None
     gpus: float = 0  # the process's share
+    borrows_data: bool = False  # from the store, since this machine may not have its own
 
 
 class Workshop:
     def __init__(self, job: Job) -> None:
         self.store = Store(job.location)
+        if not self.store.exists():
+            raise proof.unseen(job.location)
         self.run = self.store.run(job.run)
         self.config = self.run.config
         self.worker = f"{socket.gethostname()}:{os.getpid()}"
@@ -61,7 +65,8 @@ class Workshop:
         if self.config.data is None or self.run.data is None:
             return None
         data = self.config.data.model_copy(update={"path": self._job.data_path})
-        cached, splits = sources.load_data(data, self.config.seed, sources.silent)
+        lent = images.lent(self.store, self.run.data) if self._job.borrows_data else None
+        cached, splits = sources.load_data(data, self.config.seed, sources.silent, lent)
         if cached.fingerprint != self.run.data.fingerprint:
             raise InputError(f"{data.path or data.dataset} holds other images than the study's")
         return cached, splits
@@ -97,20 +102,33 @@ class Workshop:
 
     @cached_property
     def _hardware(self) -> Hardware:
-        hardware = Hardware(self.config.resources.cpus, self._job.gpus, self.run.findings.precision)
-        os.environ.update(thread_limits(hardware.threads))
-        threadpool_limits(hardware.threads)  # NumPy is loaded already
-        if not hardware.gpus:
+        threads, gpus = self.config.resources.cpus, self._job.gpus
+        os.environ.update(thread_limits(threads))
+        threadpool_limits(threads)  # NumPy is loaded already
+        if not gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        elif self.config.model and os.environ["KERAS_BACKEND"] == "tensorflow":
-            from trainables.tensorflow_only import claim_gpus
+        mirrors = self._claim_gpus(gpus) if gpus else ()
+        return Hardware(threads, gpus, self.run.findings.precision, mirrors)
 
-            if not claim_gpus():
-                raise InputError(
-                    "TensorFlow cannot use the GPU; install tunefleet's cuda extra, or train on "
-                    "the CPU with --set resources.gpus=0"
-                )
-        return hardware
+    def _claim_gpus(self, gpus: float) -> tuple[str, ...]:
+        memory = gpus * 0.85 if gpus < 1 else None  # each process's CUDA context needs room too
+        if memory:
+            os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = str(memory)
+        if self.config.trainable:
+            os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+            return ()
+        if os.environ["KERAS_BACKEND"] != "tensorflow":
+            if gpus > 1:
+                raise InputError("a trial on several GPUs needs KERAS_BACKEND=tensorflow")
+            return ()
+        from trainables.tensorflow_only import claim_gpus
+
+        if len(devices := claim_gpus(memory)) < gpus:
+            raise InputError(
+                "TensorFlow cannot use the GPU; install tunefleet's cuda extra, or train on "
+                "the CPU with --set resources.gpus=0"
+            )
+        return devices if gpus > 1 else ()
 
     @cached_property
     def _code(self) -> Any:

@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 from pydantic import ValidationError
@@ -14,6 +15,7 @@ from cluster.store.records import Pulse, Record, Run, Trial, Winner, run_of
 from trainables.errors import InputError
 
 FORMAT = 1
+_READS = 20
 _R = TypeVar("_R", bound=Record)
 
 
@@ -121,14 +123,16 @@ class Store:
         self.write_attempt(_attempt_name(run, 0), trial)
 
     def _read(self, name: str, kind: type[_R]) -> _R | None:
-        content = self.files.read(name)
-        try:
-            return None if content is None else kind.model_validate_json(content)
-        except ValidationError as error:
-            raise StudyError(
-                f"{name} in {self.files.location} is damaged; restore it from a backup, or delete "
-                "it to go on without what it held"
-            ) from error
+        # pyarrow asks an object store for a size and then for that many bytes, so a record that
+        # grows in between arrives cut short.
+        for _ in range(_READS):
+            content = self.files.read(name)
+            with suppress(ValidationError):
+                return None if content is None else kind.model_validate_json(content)
+        raise StudyError(
+            f"{name} in {self.files.location} is damaged; restore it from a backup, or delete "
+            "it to go on without what it held"
+        )
 
     def _write(self, name: str, record: Record) -> None:
         self.files.write(name, record.model_dump_json().encode())

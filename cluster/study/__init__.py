@@ -1,11 +1,13 @@
 """The Python API. Each function does what the command of the same name does."""
 
 from cluster.analysis.ranking import Result
+from cluster.analysis.status import Status
 from cluster.errors import StudyError
-from cluster.study.driver import Outcome, chief, run
+from cluster.study.driver import chief, run
 from cluster.study.joining import worker
 from cluster.study.observer import Observer
-from cluster.study.outputs import export, results
+from cluster.study.outcome import Outcome
+from cluster.study.outputs import export, results, status
 from cluster.study.plan import Plan, check
 from cluster.study.templates import init
 from trainables.errors import InputError
@@ -16,6 +18,7 @@ __all__ = [
     "Outcome",
     "Plan",
     "Result",
+    "Status",
     "StudyError",
     "check",
     "chief",
@@ -23,5 +26,6 @@ __all__ = [
     "init",
     "results",
     "run",
+    "status",
     "worker",
 ]

@@ -5,59 +5,45 @@ import os
 import platform
 import socket
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from cluster.analysis.progress import Follower
-from cluster.analysis.ranking import Result, leaderboard, ranked
-from cluster.backends.keras_tuner import launch as keras_tuner
+from cluster.analysis.ranking import ranked
 from cluster.backends.keras_tuner.endpoint import Endpoint
-from cluster.backends.ray_tune import launch as ray_tune
-from cluster.config.schema import Config
 from cluster.errors import StorageError, StudyError
 from cluster.processes import Child, DiedError
+from cluster.runner import sources
 from cluster.runner.workshop import Job
-from cluster.store import checkpoints
+from cluster.store import checkpoints, images
 from cluster.store.claim import claim, lock_name
 from cluster.store.directory import Attempt, Store
 from cluster.store.records import Run, Trial, any_score
 from cluster.study import changes, machine
 from cluster.study.logbook import Logbook
 from cluster.study.observer import Observer
+from cluster.study.outcome import Outcome
 from cluster.study.plan import ConfigSource, Plan, make_plan, reading
 from cluster.study.pulse import Heart
-from trainables.credentials import without_login
+from cluster.study.venues import Chief, RayCluster, Running, Venue
 from trainables.hardware import thread_limits
 
 _LIBRARIES = ("tunefleet", "tensorflow", "keras", "keras-tuner", "ray", "optuna", "numpy")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    study: str  # its directory or URI
-    config: Config
-    results: list[Result]  # best first
-    test_accuracy: float | None  # the winner's; None if the data has no test split
-    awaits_test: bool  # scoring the winner failed, and the next run tries again
-
-
-class _Running(Protocol):
-    def done(self, timeout: float = 0) -> bool: ...
-    def result(self) -> Any: ...
-    def close(self) -> None: ...
 
 
 def run(
     config: ConfigSource,
     overrides: Mapping[str, Any] | None = None,
     observer: Observer | None = None,
+    *,
+    address: str | None = None,
 ) -> Outcome:
-    """Run the study on this machine, or continue it if it exists."""
-    return _drive(config, overrides, observer or Observer(), None)
+    """Run the study, or continue it: on this machine, or on the Ray cluster at `address`."""
+    venue = RayCluster(address) if address else Venue()
+    return _drive(config, overrides, observer or Observer(), venue)
 
 
 def chief(
@@ -70,34 +56,28 @@ def chief(
     token: str | None = None,
 ) -> Outcome:
     """Like `run`, but the trials are trained by whichever workers join."""
-    endpoint = Endpoint(host, port, token)
-    endpoint.require_safe_to_serve()
-    return _drive(
-        config, {**(overrides or {}), "backend": "keras_tuner"}, observer or Observer(), endpoint
-    )
+    overrides = {**(overrides or {}), "backend": "keras_tuner"}
+    return _drive(config, overrides, observer or Observer(), Chief(Endpoint(host, port, token)))
 
 
 def _drive(
-    source: ConfigSource,
-    overrides: Mapping[str, Any] | None,
-    observer: Observer,
-    endpoint: Endpoint | None,
+    source: ConfigSource, overrides: Mapping[str, Any] | None, observer: Observer, venue: Venue
 ) -> Outcome:
     with reading(source, overrides) as config:
         store = Store(config.location)
         seen = store.last_run_number()
-        plan = make_plan(config, observer, download=True, local=endpoint is None)
+        plan = make_plan(config, venue, observer, download=True)
         with claim(store):
             # Meanwhile another driver may have come and gone, or scored its first trial.
             if store.last_run_number() != seen or _would_hide_scores(store, plan):
-                plan = make_plan(config, observer, download=True, local=endpoint is None)
+                plan = make_plan(config, venue, observer, download=True)
             last = plan.continues
             if last and changes.is_settled(store, last, config):
-                outcome = _outcome(store, plan, store.trials(last.since))
+                outcome = Outcome.of(store, plan, store.trials(last.since))
                 if not outcome.awaits_test:
-                    observer.note(_how_to_extend(plan, outcome))
+                    observer.note(outcome.how_to_extend())
                     return outcome
-            return _Driver(store, plan, observer).drive(endpoint)
+            return _Driver(store, plan, venue, observer).drive()
 
 
 def _would_hide_scores(store: Store, plan: Plan) -> bool:
@@ -106,7 +86,8 @@ def _would_hide_scores(store: Store, plan: Plan) -> bool:
 
 
 class _Driver:
-    def __init__(self, store: Store, plan: Plan, observer: Observer) -> None:
+    def __init__(self, store: Store, plan: Plan, venue: Venue, observer: Observer) -> None:
+        self._venue = venue
         self._store, self._plan, self._observer = store, plan, observer
         config, number = plan.config, store.last_run_number() + 1
         self._run = Run(
@@ -126,23 +107,24 @@ class _Driver:
             pid=os.getpid(),
             versions={"python": platform.python_version()} | _versions(),
         )
-        self._job = Job(config.location, number, config.data_path, plan.shares.gpus)
+        self._job = Job(config.location, number, config.data_path)
         store.create()
         store.add_run(self._run, plan.source)
         self._log = Logbook(store.files, f"run-{number:04}")
         self._heart = Heart(store, self._run, self._log)
         self._scorer: Child | None = None
 
-    def drive(self, endpoint: Endpoint | None) -> Outcome:
+    def drive(self) -> Outcome:
         ending: Literal["finished", "interrupted", "failed"] = "interrupted"
         try:
-            trials = self._search(endpoint)
+            trials = self._search()
             checkpoints.sweep(self._store, list(trials.values()), self._run.config)
+            images.take_back(self._store)
             self._score_winner(trials)
-            outcome = _outcome(self._store, self._plan, trials)
+            outcome = Outcome.of(self._store, self._plan, trials)
             ending = "finished"
-            if _ran_out_of_time(self._plan, outcome):
-                self._observer.note(_how_to_extend(self._plan, outcome))
+            if outcome.out_of_time:
+                self._observer.note(outcome.how_to_extend())
             return outcome
         except StudyError as error:
             ending = "failed"
@@ -159,7 +141,7 @@ class _Driver:
                 finally:
                     self._heart.stop(ending)
 
-    def _search(self, endpoint: Endpoint | None) -> dict[int, Trial]:
+    def _search(self) -> dict[int, Trial]:
         trials = self._trials()
         scoreless = not any_score(trials.values())
 
@@ -177,7 +159,7 @@ class _Driver:
             if self._run.config.model and snapshot.is_winding_down:
                 self._start_scorer()  # it loads Keras on a core that has fallen idle
 
-        with closing(self._launch(endpoint)) as backend:
+        with closing(self._launch()) as backend:
             self._wait(backend, watch)
         self._observer.update(last := follower.snapshot(whole=True))
         return {trial.number: trial for trial in last.trials}
@@ -195,16 +177,17 @@ class _Driver:
             changed[number] = attempt.trial
         return changed
 
-    def _launch(self, endpoint: Endpoint | None) -> _Running:
-        shares = self._plan.shares
-        if endpoint:
-            self._observer.note(f"waiting for workers on {endpoint.address}")
-            return keras_tuner.launch_chief(self._job, endpoint, shares.environment(), self._log)
-        if self._run.config.backend == "keras_tuner":
-            return keras_tuner.LocalFleet(self._job, shares.slots(), self._log)
-        return ray_tune.launch(self._job, shares.environment(), self._log)
+    def _launch(self) -> Running:
+        config, remote = self._plan.config, self._venue.is_remote
+        if remote and config.data:
+            self._observer.working("lending the images to the other machines")
+            images.lend(self._store, sources.load_data(config.data, config.seed, sources.silent)[0])
+        if self._venue.note:
+            self._observer.note(self._venue.note)
+        job = replace(self._job, gpus=self._plan.shares.gpus, borrows_data=remote)
+        return self._venue.launch(job, config, self._plan.shares, self._log)
 
-    def _wait(self, running: _Running, watch: Callable[[], None]) -> Any:
+    def _wait(self, running: Running, watch: Callable[[], None]) -> Any:
         pause = 0.25
         while not running.done(pause):
             began = time.monotonic()
@@ -221,9 +204,7 @@ class _Driver:
             return
         self._observer.working("scoring the winner")
         try:
-            self._wait(
-                self._start_scorer().call(replace(self._job, gpus=0), best, epoch), lambda: None
-            )
+            self._wait(self._start_scorer().call(self._job, best, epoch), lambda: None)
         except StudyError as error:
             self._heart.check()
             self._observer.warn(f"the winner could not be scored: {error}")
@@ -251,31 +232,3 @@ def _heading(plan: Plan, existing: int) -> str:
     return (
         f"{verb} {config.name}: {trials} trial{'s' * (trials > 1)} on {config.backend}{precision}"
     )
-
-
-def _ran_out_of_time(plan: Plan, outcome: Outcome) -> bool:
-    unfinished = any(result.status == "paused" for result in outcome.results)
-    return bool(plan.config.search.time_limit) and (
-        unfinished or len(outcome.results) < plan.trials
-    )
-
-
-def _how_to_extend(plan: Plan, outcome: Outcome) -> str:
-    if _ran_out_of_time(plan, outcome):
-        return (
-            f"search.time_limit ({plan.config.search.time_limit:g} s) is used up; raise it to go on"
-        )
-    return "this study has finished; raise search.trials to extend it"
-
-
-def _outcome(store: Store, plan: Plan, trials: dict[int, Trial]) -> Outcome:
-    results = leaderboard(trials.values(), plan.config.objective)
-    epoch = results[0].best_epoch if results else None
-    if epoch is None:
-        reasons = Counter(result.reason for result in results).most_common(1)
-        why = "".join(f"; {count} of {len(results)} ended with: {text}" for text, count in reasons)
-        raise StudyError(f"no trial has a score{why}")
-    winner = store.winner(trials[results[0].trial], epoch)
-    accuracy = winner.test_accuracy if winner else None
-    unscored = plan.config.model is not None and winner is None
-    return Outcome(without_login(plan.config.location), plan.config, results, accuracy, unscored)

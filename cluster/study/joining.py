@@ -11,7 +11,6 @@ from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.backends.keras_tuner.launch import Assignment, NoChiefError, Workers
 from cluster.config.schema import MOST_TRIALS
 from cluster.errors import StudyError
-from cluster.runner import sources
 from cluster.runner.workshop import Job
 from cluster.store.directory import Store
 from cluster.study import changes, machine
@@ -37,10 +36,9 @@ def worker(
     """
     observer = observer or Observer()
     with reading(config, overrides) as loaded:
-        shares = machine.share_out(loaded.resources, 1 if name else MOST_TRIALS)
+        # Only the chief is sure to have the data, so under gpus: auto it is taken to be small.
+        shares = machine.share_out(loaded, None).at_most(1 if name else MOST_TRIALS)
         store = Store(loaded.location)
-        if loaded.data:
-            sources.load_data(loaded.data, loaded.seed, observer.working)
     watched: set[int] = set()
 
     def has_ended(extensible: bool = True) -> bool:
@@ -59,7 +57,7 @@ def worker(
 
     if not has_ended():
         endpoint = Endpoint(host, port, token)
-        job = Job(loaded.location, 0, loaded.data_path, shares.gpus)
+        job = Job(loaded.location, 0, None, shares.gpus, borrows_data=True)
         assignment = Assignment(job, endpoint, name or "tuner", wait)
         observer.note(f"joining the chief at {endpoint.address} with {shares.workers} worker(s)")
         log = Logbook(

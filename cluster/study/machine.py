@@ -1,14 +1,19 @@
 """Shares this machine out among workers."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import psutil
 
-from cluster.config.schema import Resources
+from cluster.backends.capacity import Node, gpu_share
+from cluster.config.schema import Config
+from trainables.data.images import DataShape
 from trainables.errors import InputError
-from trainables.hardware import gpu_capabilities, thread_limits
+from trainables.hardware import thread_limits, visible_gpus
+from trainables.parameters import MODELS
 
 _WORKER_BYTES = 1.2e9  # TensorFlow with a small CNN
+_SMALL_PIXELS = 64 * 64
 
 
 @dataclass(frozen=True)
@@ -16,18 +21,20 @@ class Shares:
     workers: int
     cpus: int
     gpus: float  # for each worker
-    devices: tuple[str, ...]
+    devices: tuple[str, ...] = ()
+
+    def at_most(self, workers: int) -> "Shares":
+        return replace(self, workers=min(self.workers, workers))
 
     def environment(self) -> dict[str, str]:
         return thread_limits(self.cpus) | ({} if self.gpus else {"CUDA_VISIBLE_DEVICES": ""})
 
     def slots(self) -> list[dict[str, str]]:
-        """An environment for each worker, pinned to its GPU."""
-        devices = self.devices if self.gpus else ("",)
-        return [
-            self.environment() | {"CUDA_VISIBLE_DEVICES": devices[slot % len(devices)]}
-            for slot in range(self.workers)
-        ]
+        """An environment for each worker, pinned to its GPUs."""
+        each = math.ceil(self.gpus)
+        places = (range(slot * each, (slot + 1) * each) for slot in range(self.workers))
+        pinned = (",".join(self.devices[n % len(self.devices)] for n in place) for place in places)
+        return [self.environment() | {"CUDA_VISIBLE_DEVICES": ids} for ids in pinned]
 
 
 def cores() -> int:
@@ -36,26 +43,23 @@ def cores() -> int:
     return int(cpu_count())
 
 
-def share_out(resources: Resources, most: int) -> Shares:
-    devices = () if resources.gpus == 0 else tuple(gpu_capabilities())
-    gpus = float(bool(devices)) if resources.gpus is None else resources.gpus
-    if gpus and not devices:
+def is_small(config: Config, shape: DataShape | None) -> bool:
+    """Whether several trials may share a GPU. The size of users' own models is not known."""
+    pixels = math.prod(shape.image[:2]) if shape else 0
+    return config.model in MODELS and pixels <= _SMALL_PIXELS
+
+
+def share_out(config: Config, shape: DataShape | None) -> Shares:
+    asked = config.resources
+    devices = () if asked.gpus == 0 else tuple(visible_gpus())
+    node = Node(cores(), len(devices))
+    gpus = gpu_share(asked, [node], is_small(config, shape))
+    # More workers than cores is only slow, but more than the GPUs hold runs out of memory.
+    if gpus and asked.workers and asked.workers > (room := Node(10**9, node.gpus).slots(1, gpus)):
         raise InputError(
-            f"resources.gpus is {gpus:g}, but this machine shows no NVIDIA GPU; use auto"
-        )
-    if resources.cpus > cores():
-        raise InputError(f"resources.cpus is {resources.cpus}, but this machine has {cores()}")
-    gpu_slots = len(devices) * int(1 / gpus + 1e-9) if gpus else most
-    if gpus and (resources.workers or 0) > gpu_slots:
-        raise InputError(
-            f"resources.workers is {resources.workers}, but the GPUs have room for {gpu_slots}; "
+            f"resources.workers is {asked.workers}, but the GPUs have room for {room}; "
             "lower resources.gpus to share each card"
         )
     memory_slots = max(1, int(psutil.virtual_memory().available / _WORKER_BYTES))
-    workers = resources.workers or min(cores() // resources.cpus, gpu_slots, memory_slots)
-    return Shares(min(workers, most), resources.cpus, gpus, devices)
-
-
-def take_as_given(resources: Resources, most: int) -> Shares:
-    """For a chief, whose workers each share out a machine of their own."""
-    return Shares(min(resources.workers or 1, most), resources.cpus, resources.gpus or 0, ())
+    workers = asked.workers or min(node.slots(asked.cpus, gpus), memory_slots)
+    return Shares(workers, asked.cpus, gpus, devices)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cluster import processes
 from cluster.analysis.ranking import Result, leaderboard, ranked
+from cluster.analysis.status import Status
 from cluster.config.schema import Objective
 from cluster.errors import StudyError
 from cluster.runner.workshop import Job
@@ -20,6 +21,10 @@ Location = str | os.PathLike[str]
 def results(study: Location, top: int | None = None) -> list[Result]:
     """The trials, best first."""
     return standings(study)[1][:top]
+
+
+def status(study: Location) -> Status:
+    return Status.of(Store(os.fspath(study)))
 
 
 def standings(study: Location) -> tuple[Objective, list[Result]]:

@@ -21,11 +21,12 @@ from cluster.store.directory import Store
 from cluster.store.records import DataSummary, Findings, Run
 from cluster.study import changes, machine, starting_points
 from cluster.study.observer import Observer
+from cluster.study.venues import Venue
 from trainables import user_code
 from trainables.credentials import without_login
 from trainables.data import cache
 from trainables.errors import InputError
-from trainables.hardware import best_precision, thread_limits
+from trainables.hardware import thread_limits
 from trainables.parameters import LOOP, MODELS, Parameters
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -67,12 +68,10 @@ def check(
 ) -> Plan:
     """Validate a config, its data and its code. A data set is not downloaded for this."""
     with reading(config, overrides) as loaded:
-        return make_plan(loaded, observer or Observer(), download=False)
+        return make_plan(loaded, Venue(), observer or Observer(), download=False)
 
 
-def make_plan(config: Config, observer: Observer, download: bool, local: bool = True) -> Plan:
-    """Without `local`, trials train on other machines, so this one's size does not matter."""
-    share_out = machine.share_out if local else machine.take_as_given
+def make_plan(config: Config, venue: Venue, observer: Observer, download: bool) -> Plan:
     if not config.has_builder:  # the whole space is known, so refuse it before reading any data
         _trial_cap(config, _space(config, {}), None)
     with builtin.blaming("model" if config.model else "trainable"):
@@ -80,11 +79,11 @@ def make_plan(config: Config, observer: Observer, download: bool, local: bool = 
     with builtin.blaming("storage"):
         store = Store(config.location)
         last = _last_run(store)
-    on_gpu = bool(share_out(config.resources, 1).gpus)
     data = _summarise_data(config, observer, download or config.has_builder)
     if last and changes.differences(store, last, config, data, source):
         last = None
-    findings = _findings(config, last, on_gpu, observer)
+    shares = venue.shares(config, data.shape if data else None)
+    findings = _findings(config, last, venue.precision(shares), observer)
     space = _space(config, findings.declared)
     trials = _trial_cap(config, space, findings)
     for message in [*_warnings(config, trials), *findings.warnings]:
@@ -92,8 +91,9 @@ def make_plan(config: Config, observer: Observer, download: bool, local: bool = 
     initial = starting_points.given_points(config, space) + _warm_points(
         config, space, trials, last
     )
-    shares = share_out(config.resources, trials)
-    return Plan(config, space, trials, initial, source, data, findings, shares, last)
+    return Plan(
+        config, space, trials, initial, source, data, findings, shares.at_most(trials), last
+    )
 
 
 def _last_run(store: Store) -> Run | None:
@@ -125,10 +125,10 @@ def _summarise_data(config: Config, observer: Observer, download: bool) -> DataS
     )
 
 
-def _findings(config: Config, last: Run | None, on_gpu: bool, observer: Observer) -> Findings:
+def _findings(config: Config, last: Run | None, best: str, observer: Observer) -> Findings:
     if last and (last.config.search.sampler == "grid") == (config.search.sampler == "grid"):
         return last.findings
-    precision: str = best_precision(on_gpu) if config.precision == "auto" else config.precision
+    precision: str = best if config.precision == "auto" else config.precision
     precision = last.findings.precision if last else precision
     if config.model in MODELS:
         return Findings(precision=precision)

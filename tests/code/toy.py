@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 from pathlib import Path
 
@@ -15,7 +16,8 @@ class Toy:
     def train_epoch(self, epoch):
         folder = Path(os.environ["TOY_FOLDER"])
         with (folder / "ledger").open("a") as ledger:
-            ledger.write(f"{os.getpid()} {self.x!r} {self.fault} {epoch}\n")
+            where = f"{socket.gethostname()}/{os.environ.get('CUDA_VISIBLE_DEVICES')}"
+            ledger.write(f"{os.getpid()}@{where} {self.x!r} {self.fault} {epoch}\n")
         print("chatter from the trainable")
         time.sleep(self.seconds)
         if (folder / "broken").exists():

@@ -74,7 +74,7 @@ def test_each_bad_ending_is_told_apart_and_none_wins(project, backend):
 
 def test_a_killed_worker_loses_at_most_one_epoch(project, backend):
     driver = slow_study(project, backend)
-    os.kill(int(project.ledger()[-1][0]), signal.SIGKILL)
+    os.kill(int(project.ledger()[-1][0].partition("@")[0]), signal.SIGKILL)
     project.finish(driver)
     assert_whole(project)
     assert project.repeats() <= 1

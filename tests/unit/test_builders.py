@@ -172,7 +172,7 @@ def test_a_builder_gets_mixed_precision_with_a_float32_head():
 
 
 def test_a_builder_that_needs_float32_gets_it(quick, monkeypatch):
-    monkeypatch.setattr("cluster.study.plan.best_precision", lambda on_gpu: "mixed_bfloat16")
+    monkeypatch.setattr("cluster.study.venues.best_precision", lambda on_gpu: "mixed_bfloat16")
     configure(quick, "only_float32")
     assert study.check("s.yaml", {"precision": "auto"}).findings.precision == "float32"
 

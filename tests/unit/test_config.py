@@ -81,8 +81,9 @@ def test_a_config_as_people_type_it_equals_the_clean_one(project, typed):
         ("name=../escape", "cannot name the study's folder"),
         ("name=..", "cannot name the study's folder"),
         ("storage=toy.py", "is a file, not a folder"),
-        ("resources.cpus=9999", "resources.cpus is 9999, but this machine has"),
-        ("resources.gpus=1", "this machine shows no NVIDIA GPU"),
+        ("resources.cpus=9999", "a trial needs cpus: 9999 and gpus: 0 on one machine"),
+        ("resources.gpus=1", "CPUs and 0 NVIDIA GPUs"),
+        ("resources.gpus=1.5", "resources.gpus: got 1.5; give 0, a fraction"),
     ],
 )
 def test_a_bad_setting_is_refused_by_name_and_changes_nothing(project, setting, message):

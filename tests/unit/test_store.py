@@ -7,7 +7,7 @@ import time
 import pytest
 
 from cluster import study
-from cluster.store import claim, files
+from cluster.store import claim, files, proof
 from cluster.store.directory import Attempt, Store, SupersededError
 from cluster.store.records import Pulse
 from cluster.study import InputError, StudyError
@@ -167,4 +167,35 @@ def test_a_later_format_is_refused(quick):
     quick.study.mkdir(parents=True)
     (quick.study / "study.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="has format 2"):
+        quick.results()
+
+
+def test_a_copy_of_the_study_is_not_taken_for_shared_storage(quick):
+    store = killed_after(quick, 1, **ONE)
+    proof.offer(store, "near")
+    proof.require(store, "near")
+    proof.offer(Store(str(shutil.copytree(quick.study, quick.folder / "copy"))), "far")
+    with pytest.raises(StudyError, match=f"node far cannot see {quick.study}"):
+        proof.require(store, "far")
+
+
+def test_status_tells_a_live_study_from_a_silent_or_an_ended_one(quick):
+    store = killed_after(quick, 2, **ONE)
+    assert study.status("runs/s").state == "interrupted"
+    Attempt(store, 1, 0).begin(lambda trial: trial.but(status="running", worker="far:7"))
+    store.set_pulse(1, Pulse(seen=time.time()))
+    live = study.status("runs/s")
+    assert (live.state, live.workers["far:7"].epochs, live.results[0].score) == ("running", 2, 1)
+    assert live.seconds_left > 0
+    store.set_pulse(1, Pulse(seen=time.time() - 60))
+    assert (study.status("runs/s").state, study.status("runs/s").workers) == ("silent", {})
+
+
+def test_a_record_that_arrives_cut_short_is_read_again_and_a_damaged_one_is_named(quick):
+    store = killed_after(quick, 2, **ONE)
+    read, cuts = store.files.read, iter([-1, -1])
+    store.files.read = lambda name: read(name)[: next(cuts, None)]
+    assert len(store.trial(0, since=1).epochs) == 2
+    max(quick.study.glob("trials/*/*.json")).write_text("{")
+    with pytest.raises(StudyError, match=r"trials/00000/\S+ in .* is damaged"):
         quick.results()

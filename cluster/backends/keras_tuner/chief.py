@@ -13,7 +13,7 @@ def search(job: Job, endpoint: Endpoint) -> None:
     store = Store(job.location)
     run = store.run(job.run)
     rules = RULES[run.config.search.scheduler](run.config.search)
-    oracle = LeasingOracle(Dispatcher(store, run, rules), run)
+    oracle = LeasingOracle(Dispatcher(store, run, rules), store, run)
     server = transport.serve(oracle, endpoint)
     while not oracle.over.wait(0.25):
         oracle.expire_leases()

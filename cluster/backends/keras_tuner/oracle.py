@@ -17,6 +17,8 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 
 from cluster.dispatch import Dispatcher
 from cluster.errors import StudyError
+from cluster.store import proof
+from cluster.store.directory import Store
 from cluster.store.records import Run
 
 OBJECTIVE = keras_tuner.Objective("epochs", "max")  # keras-tuner wants one; scores are in the store
@@ -36,9 +38,11 @@ def _message(lease_id: str, status: str, **values: Any) -> Trial:
 
 
 class LeasingOracle(keras_tuner.Oracle):
-    def __init__(self, dispatcher: Dispatcher, run: Run) -> None:
+    def __init__(self, dispatcher: Dispatcher, store: Store, run: Run) -> None:
         super().__init__(objective=OBJECTIVE)
         self._dispatcher, self._run = dispatcher, run
+        self._store = store
+        self._proven: set[str] = set()
         self._leases: dict[str, _Lease] = {}
         self._lease_ids = (f"{run.number}-{run.started}-{n}" for n in count())
         self._lock = threading.Lock()
@@ -53,8 +57,7 @@ class LeasingOracle(keras_tuner.Oracle):
                 self._leases[key := next(self._lease_ids)] = _Lease(
                     number, tuner_id, time.monotonic()
                 )
-                run = {"run": self._run.number, "started": repr(self._run.started)}
-                return _message(key, TrialStatus.RUNNING, trial=number, **run)
+                return _message(key, TrialStatus.RUNNING, trial=number, run=self._run.number)
         return _message("", TrialStatus.STOPPED if self.over.is_set() else TrialStatus.IDLE)
 
     def get_trial(self, trial_id: str) -> Trial:
@@ -64,9 +67,13 @@ class LeasingOracle(keras_tuner.Oracle):
         return _message(trial_id, TrialStatus.RUNNING if lease else TrialStatus.STOPPED)
 
     def update_trial(self, trial_id: str, metrics: Any, step: int = 0) -> Trial:
-        """An epoch is in the store. The answer says whether to train another."""
+        """The answer says whether to train on. At step 0 the worker offers its proof instead."""
         with self._deciding():
-            if (lease := self._leases.get(trial_id)) and not self._dispatcher.report(lease.trial):
+            lease = self._leases.get(trial_id)
+            if lease and not step and lease.tuner not in self._proven:
+                proof.require(self._store, lease.tuner)
+                self._proven.add(lease.tuner)
+            if lease and step and not self._dispatcher.report(lease.trial):
                 del self._leases[trial_id]
         return self.get_trial(trial_id)
 

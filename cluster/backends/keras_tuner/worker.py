@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import count
 
 import keras_tuner
 from keras_tuner.engine.base_tuner import BaseTuner
@@ -17,6 +18,7 @@ from cluster.backends.keras_tuner.transport import ChiefUnreachableError, Client
 from cluster.errors import StudyError
 from cluster.runner.trial import TrialRunner
 from cluster.runner.workshop import Workshop
+from cluster.store import proof
 from cluster.store.directory import SupersededError
 
 
@@ -48,15 +50,17 @@ class _Tuner(BaseTuner):
         self._nap = 0.0
         values = trial.hyperparameters.values
         try:
-            workshop = self._workshop_for(values["run"], values["started"])
+            workshop = self._workshop_for(values["run"])
             with self._heartbeat(trial.trial_id, workshop.config.search.worker_timeout / 5):
                 runner = TrialRunner(workshop, values["trial"])
-                trial.status = self.oracle.get_trial(trial.trial_id).status  # it may have stalled
-                while trial.status == TrialStatus.RUNNING:
+                # Step 0 offers the proof, and shows whether the lease has outlasted the set-up.
+                for step in count():
+                    epochs = {"epochs": len(runner.trial.epochs)}
+                    trial.status = self.oracle.update_trial(trial.trial_id, epochs, step).status
+                    self.heard = time.monotonic()
+                    if trial.status != TrialStatus.RUNNING:
+                        break
                     runner.step()
-                    epochs = len(runner.trial.epochs)
-                    answer = self.oracle.update_trial(trial.trial_id, {"epochs": epochs}, epochs)
-                    trial.status, self.heard = answer.status, time.monotonic()
         except SupersededError:
             pass
         except StudyError as error:
@@ -68,14 +72,12 @@ class _Tuner(BaseTuner):
             trial.hyperparameters.values["problem"] = trial.message
         self.oracle.end_trial(trial)
 
-    def _workshop_for(self, run: int, started: str) -> Workshop:
-        if self._workshop and self._workshop.run.number != run:
+    def _workshop_for(self, run: int) -> Workshop:
+        if self._workshop is None:
+            self._workshop = Workshop(replace(self._job, run=run))
+            proof.offer(self._workshop.store, self.tuner_id)
+        if self._workshop.run.number != run:
             raise _NewRunError
-        self._workshop = self._workshop or Workshop(replace(self._job, run=run))
-        if repr(self._workshop.run.started) != started:
-            raise StudyError(
-                f"a worker's {self._job.location} is not the chief's; is the storage shared?"
-            )
         return self._workshop
 
     @contextmanager

@@ -1,7 +1,9 @@
 """Runs a study's trials with Ray Tune's `Tuner`."""
 
+import math
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,13 +13,16 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
-from cluster.backends.ray_tune import local
+from cluster.backends.ray_tune import local, nodes
 from cluster.backends.ray_tune.schedulers import rules_for
 from cluster.backends.ray_tune.worker import Worker
 from cluster.dispatch import RETRIES, Dispatcher
 from cluster.errors import StudyError
 from cluster.runner.workshop import Job
 from cluster.store.directory import Store
+from cluster.store.records import Run
+
+_STARTING_SECONDS = 20
 
 
 class _Over(BaseException):
@@ -45,16 +50,16 @@ class _Unsaved:
 class _Stints(_Unsaved, Searcher):
     """Each Tune trial is one stint: a trial of ours, from where it is until it pauses or ends."""
 
-    def __init__(self, dispatcher: Dispatcher, workers: int) -> None:
+    def __init__(self, dispatcher: Dispatcher, room: Callable[[], int]) -> None:
         super().__init__()
-        self._dispatcher, self._workers = dispatcher, workers
+        self._dispatcher, self._room = dispatcher, room
         self._open: dict[str, int] = {}
 
     def suggest(self, trial_id: str) -> Any:
         # Choosing only when a worker is free gives the sampler the most to go on.
-        if len(self._open) >= self._workers:
-            return None
         with _ending_the_search():
+            if len(self._open) >= self._room():
+                return None
             if self._dispatcher.is_over():
                 raise _Over(None)
             number = self._dispatcher.next_trial()
@@ -76,15 +81,21 @@ class _Verdicts(_Unsaved, FIFOScheduler):
     def __init__(self, dispatcher: Dispatcher) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._dispatcher = dispatcher
-        self._stints: list[Trial] = []
+        self._pending: dict[Trial, float] = {}
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        self._stints = [stint for stint in self._stints if not stint.is_finished()] + [trial]
+        self._pending[trial] = time.monotonic()
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
-        # The newest gets a free actor. The oldest would give up the actor that is starting for it,
-        # and with short trials no second actor would ever finish starting.
-        return next((stint for stint in self._stints[::-1] if stint.status == Trial.PENDING), None)
+        """The stint that gets a free actor, in place of the one that was starting for it.
+
+        That is the newest, or with short trials no second actor would ever finish starting. But
+        one that has waited long is waiting for a node, and may be holding up its bracket.
+        """
+        self._pending = {t: at for t, at in self._pending.items() if t.status == Trial.PENDING}
+        oldest, since = next(iter(self._pending.items()), (None, math.inf))
+        overdue = time.monotonic() - since > _STARTING_SECONDS
+        return oldest if overdue else next(reversed(self._pending), None)
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         with _ending_the_search():
@@ -98,19 +109,31 @@ class _Verdicts(_Unsaved, FIFOScheduler):
             self._dispatcher.worker_died(trial.config["trial"])
 
 
-def search(job: Job) -> None:
+def _start(job: Job, run: Run, address: str | None, env: dict[str, str]) -> Callable[[], int]:
+    """Returns a function that gives the number of trials to keep open."""
+    if address is None:
+        local.start(run)
+        return lambda: run.workers
+    nodes.connect(address)
+    watch = nodes.Watch(job, run.config.resources.cpus, env)
+    return lambda: min(watch.room(), run.config.resources.workers or run.trials)
+
+
+def search(job: Job, address: str | None) -> None:
     store = Store(job.location)
     run = store.run(job.run)
     dispatcher = Dispatcher(store, run, rules_for(run.config.search))
     directory, scratch = str(Path.cwd()), os.environ["TUNEFLEET_SCRATCH"]
     os.chdir(scratch)  # Ray puts this directory on each worker's import path
-    local.start(run)
-    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(run.workers)
-    worker = tune.with_parameters(Worker, job=job, directory=directory)
+    # Other nodes reach the storage as the driver does.
+    passed_on = ("AWS_", "KERAS_BACKEND", "RAY_CHDIR_TO_TRIAL_DIR")
+    env = {name: value for name, value in os.environ.items() if name.startswith(passed_on)}
+    room = _start(job, run, address, env)
+    worker = tune.with_parameters(Worker, job=job, directory=directory, env=env)
     tuner = tune.Tuner(
         tune.with_resources(worker, {"cpu": run.config.resources.cpus, "gpu": run.gpus}),
         tune_config=tune.TuneConfig(
-            search_alg=_Stints(dispatcher, run.workers),
+            search_alg=_Stints(dispatcher, room),
             scheduler=_Verdicts(dispatcher),
             num_samples=-1,
             reuse_actors=True,

@@ -16,7 +16,10 @@ from trainables.hardware import collect_garbage_rarely
 class Worker(tune.Trainable):
     """Its state is in the store, so Ray needs no checkpoint to retry or resume a trial."""
 
-    def setup(self, config: dict[str, Any], job: Job, directory: str) -> None:  # type: ignore[override]
+    def setup(  # type: ignore[override]
+        self, config: dict[str, Any], job: Job, directory: str, env: dict[str, str]
+    ) -> None:
+        os.environ.update(env)
         with suppress(OSError):  # another node may not have the driver's working directory
             os.chdir(directory)
         collect_garbage_rarely()

@@ -1,0 +1,41 @@
+"""Where a study stands, seen from any machine."""
+
+import time
+from dataclasses import dataclass
+
+from cluster.analysis.progress import Follower
+from cluster.analysis.ranking import Result, leaderboard
+from cluster.config.schema import Objective
+from cluster.store.claim import LEASE_SECONDS
+from cluster.store.directory import Store
+
+
+@dataclass(frozen=True)
+class Status:
+    state: str  # running, finished, interrupted, failed, or silent if the driver seems dead
+    host: str  # the driver's
+    seconds_since_seen: float
+    objective: Objective
+    trials: int  # the cap
+    results: list[Result]  # best first
+    workers: dict[str, Result]  # the trial that each one is training
+    seconds_left: float | None
+
+    @classmethod
+    def of(cls, store: Store) -> "Status":
+        run = store.require_run()
+        snapshot, pulse = Follower(store, run, {}).snapshot(whole=True), store.pulse(run.number)
+        silence = max(0.0, time.time() - (pulse.seen if pulse else run.started))
+        state = (pulse and pulse.outcome) or ("running" if silence < LEASE_SECONDS else "silent")
+        objective, live = run.config.objective, state == "running"
+        busy = [trial for trial in snapshot.trials if live and trial.status == "running"]
+        return cls(
+            state=state,
+            host=run.host,
+            seconds_since_seen=silence,
+            objective=objective,
+            trials=max(run.trials, len(snapshot.trials)),
+            results=leaderboard(snapshot.trials, objective),
+            workers={trial.worker or "": Result.of(trial, objective) for trial in busy},
+            seconds_left=snapshot.seconds_left if live else None,
+        )

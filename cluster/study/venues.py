@@ -1,0 +1,100 @@
+"""Where a run's trials train: on this machine, on a Ray cluster, or on a chief's workers."""
+
+from functools import cached_property
+from typing import Any, Protocol
+
+from cluster.backends import capacity
+from cluster.backends.capacity import Node
+from cluster.backends.keras_tuner import launch as keras_tuner
+from cluster.backends.keras_tuner.endpoint import Endpoint
+from cluster.backends.ray_tune import launch as ray_tune
+from cluster.config.schema import Config
+from cluster.processes import Log
+from cluster.runner.workshop import Job
+from cluster.study import machine
+from cluster.study.machine import Shares
+from trainables.data.images import DataShape
+from trainables.errors import InputError
+from trainables.hardware import ANY_GPU, best_precision
+
+
+class Running(Protocol):
+    def done(self, timeout: float = 0) -> bool: ...
+    def result(self) -> Any: ...
+    def close(self) -> None: ...
+
+
+class Venue:
+    """This machine."""
+
+    is_remote = False
+    note = ""
+
+    def shares(self, config: Config, shape: DataShape | None) -> Shares:
+        return machine.share_out(config, shape)
+
+    def precision(self, shares: Shares) -> str:
+        return best_precision(on_gpu=bool(shares.gpus))
+
+    def launch(self, job: Job, config: Config, shares: Shares, log: Log) -> Running:
+        if config.backend == "keras_tuner":
+            return keras_tuner.LocalFleet(job, shares.slots(), log)
+        return ray_tune.launch(job, None, shares.environment(), log)
+
+
+class Chief(Venue):
+    """Each worker shares out a machine of its own, so this one's size does not matter."""
+
+    is_remote = True
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        endpoint.require_safe_to_serve()
+        self._endpoint, self.note = endpoint, f"waiting for workers on {endpoint.address}"
+
+    def shares(self, config: Config, shape: DataShape | None) -> Shares:
+        asked = config.resources
+        return Shares(asked.workers or 1, asked.cpus, asked.gpus or 0)
+
+    def launch(self, job: Job, config: Config, shares: Shares, log: Log) -> Running:
+        return keras_tuner.launch_chief(job, self._endpoint, shares.environment(), log)
+
+
+class RayCluster(Venue):
+    is_remote = True
+
+    def __init__(self, address: str) -> None:
+        if "://" in address:
+            raise InputError(
+                "--address takes auto or HOST:PORT, on a node of the cluster; "
+                "from elsewhere, use `ray job submit`"
+            )
+        self._address = address
+
+    @cached_property
+    def _survey(self) -> tuple[list[Node], list[tuple[Node, str, str]]]:
+        return ray_tune.survey(self._address)
+
+    def shares(self, config: Config, shape: DataShape | None) -> Shares:
+        if config.backend != "ray":
+            raise InputError("backend: --address is for ray; keras_tuner has `chief` and `worker`")
+        promised, live = self._survey[0], [node for node, *_ in self._survey[1]]
+        cpus = config.resources.cpus
+        gpus = capacity.gpu_share(
+            config.resources, live + promised, machine.is_small(config, shape)
+        )
+        room = max(capacity.slots(nodes, cpus, gpus) for nodes in (live, promised))
+        return Shares(config.resources.workers or room, cpus, gpus)
+
+    def precision(self, shares: Shares) -> str:
+        """The best that all the nodes agree on; one that is safe, if none is up yet."""
+        found = {
+            on_gpu if shares.gpus else on_cpu
+            for node, on_cpu, on_gpu in self._survey[1]
+            if node.slots(shares.cpus, shares.gpus)
+        }
+        if len(found) == 1:
+            return found.pop()
+        return ANY_GPU if shares.gpus and "float32" not in found else "float32"
+
+    def launch(self, job: Job, config: Config, shares: Shares, log: Log) -> Running:
+        return ray_tune.launch(job, self._address, {}, log)

@@ -1,0 +1,38 @@
+# A CPU head, and up to four spot nodes with four GPUs each. See docs/ray-clusters.md.
+cluster_name: tunefleet
+max_workers: 4
+idle_timeout_minutes: 5
+provider: {type: aws, region: us-west-2, cache_stopped_nodes: false}
+auth: {ssh_user: ubuntu}
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0} # it trains nothing
+    node_config:
+      InstanceType: m6i.xlarge
+      ImageId: YOUR_AMI # Ubuntu 22.04 with NVIDIA's driver
+      IamInstanceProfile: {Name: YOUR_HEAD_PROFILE} # may start nodes, and use the bucket
+      BlockDeviceMappings: &disk [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 150}}]
+  gpu:
+    min_workers: 0
+    max_workers: 4
+    resources: {CPU: 48, GPU: 4}
+    node_config:
+      InstanceType: g5.12xlarge
+      ImageId: YOUR_AMI
+      IamInstanceProfile: {Name: YOUR_WORKER_PROFILE} # may use the bucket
+      InstanceMarketOptions: {MarketType: spot}
+      BlockDeviceMappings: *disk
+# Run `ray up` from the checkout, with your configs and model files in it.
+file_mounts: {"~/tunefleet": "."}
+rsync_exclude: ["**/.git", "**/.venv", "**/__pycache__", "/runs"]
+setup_commands:
+  - command -v python3.11 tmux || (sudo apt-get update && sudo apt-get install -y python3.11-venv tmux)
+  - test -d ~/venv || (python3.11 -m venv ~/venv && echo "source ~/venv/bin/activate" >> ~/.bashrc)
+  - ~/venv/bin/pip install -c ~/tunefleet/constraints.txt -e "$HOME/tunefleet[cluster,cuda]" boto3
+head_start_ray_commands:
+  - ray stop
+  - ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379

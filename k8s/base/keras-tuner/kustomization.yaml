@@ -1,0 +1,1 @@
+resources: [../../study, chief.yaml, workers.yaml, network.yaml]

@@ -1,0 +1,1 @@
+resources: [../../study, rayjob.yaml, network.yaml]

@@ -1,0 +1,4 @@
+resources: [../../base/keras-tuner]
+components: [../../storage/volume]
+images:
+  - {name: tunefleet, newName: registry.example.com/tunefleet} # where you pushed both tags
