@@ -13,7 +13,7 @@ from cluster.rungs import Rules, Verdict, ladder
 from cluster.samplers import Sampler
 from cluster.store import checkpoints
 from cluster.store.directory import Attempt, Store
-from cluster.store.records import Run, Trial, seconds_spent
+from cluster.store.records import Run, Trial, run_of, seconds_spent
 
 RETRIES = 3  # for a trial whose workers keep dying within one epoch
 
@@ -59,7 +59,12 @@ class Dispatcher:
         """A worker has committed an epoch or an outcome. Should it carry on with the trial?"""
         trial = self._refresh(number)
         self._running.discard(number)
-        if self._deadline is None and trial.epochs:  # the clock starts with the first epoch
+        # The clock starts with this run's first epoch.
+        if (
+            self._deadline is None
+            and trial.epochs
+            and run_of(trial.epochs[-1].attempt) == self._run.number
+        ):
             self._deadline = time.monotonic() - trial.epochs[-1].seconds + self._time_left
         if trial.ended:
             self._retire(trial)

@@ -7,6 +7,9 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from trainables.errors import InputError
+
+_NO_DEVICES = 6  # an exit code of nvidia-smi
 ANY_GPU = "mixed_float16"  # for GPUs that cannot be seen yet; bfloat16 needs a recent one
 
 
@@ -37,15 +40,21 @@ def collect_garbage_rarely() -> None:
     gc.set_threshold(50_000)
 
 
-def visible_gpus() -> dict[str, Gpu]:
-    """Each visible NVIDIA GPU, by its id in CUDA_VISIBLE_DEVICES."""
-    if not shutil.which("nvidia-smi"):
+def visible_gpus(strict: bool = False) -> dict[str, Gpu]:
+    """Each visible NVIDIA GPU, by its id in CUDA_VISIBLE_DEVICES.
+
+    If strict, a broken driver is an error. Otherwise it looks like a machine with no GPU.
+    """
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible == "" or not shutil.which("nvidia-smi"):
         return {}
     fields = "--query-gpu=index,uuid,compute_cap,memory.total"
     query = ["nvidia-smi", fields, "--format=csv,noheader,nounits"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    if strict and answer.returncode not in (0, _NO_DEVICES):
+        said = (answer.stdout + answer.stderr).strip().partition("\n")[0]
+        raise InputError(f"nvidia-smi failed ({said}); mend it, or use --set resources.gpus=0")
     rows = [line.split(", ") for line in answer.stdout.splitlines() if answer.returncode == 0]
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     wanted = [row[0] for row in rows] if visible is None else visible.split(",")
     return {
         name: Gpu(float(capability), int(memory) if memory.isdecimal() else 0)

@@ -36,7 +36,6 @@ def worker(
     """
     observer = observer or Observer()
     with reading(config, overrides) as loaded:
-        # Only the chief is sure to have the data, so under gpus: auto it is taken to be small.
         shares = machine.share_out(loaded, None).at_most(1 if name else MOST_TRIALS)
         store = Store(loaded.location)
     watched: set[int] = set()

@@ -45,13 +45,14 @@ def cores() -> int:
 
 def is_small(config: Config, shape: DataShape | None) -> bool:
     """Whether several trials may share a GPU. The size of users' own models is not known."""
-    pixels = math.prod(shape.image[:2]) if shape else 0
-    return config.model in MODELS and pixels <= _SMALL_PIXELS
+    # Data that has not been read is known to be small only if it is one of the named sets.
+    small = math.prod(shape.image[:2]) <= _SMALL_PIXELS if shape else not config.data_path
+    return config.model in MODELS and small
 
 
 def share_out(config: Config, shape: DataShape | None) -> Shares:
     asked = config.resources
-    devices = () if asked.gpus == 0 else tuple(visible_gpus())
+    devices = () if asked.gpus == 0 else tuple(visible_gpus(strict=True))
     node = Node(cores(), len(devices))
     gpus = gpu_share(asked, [node], is_small(config, shape))
     # More workers than cores is only slow, but more than the GPUs hold runs out of memory.

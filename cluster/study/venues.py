@@ -15,7 +15,7 @@ from cluster.study import machine
 from cluster.study.machine import Shares
 from trainables.data.images import DataShape
 from trainables.errors import InputError
-from trainables.hardware import ANY_GPU, best_precision
+from trainables.hardware import ANY_GPU, best_precision, visible_gpus
 
 
 class Running(Protocol):
@@ -53,7 +53,9 @@ class Chief(Venue):
 
     def shares(self, config: Config, shape: DataShape | None) -> Shares:
         asked = config.resources
-        return Shares(asked.workers or 1, asked.cpus, asked.gpus or 0)
+        # Under auto, a chief with a GPU takes its workers to be like itself.
+        gpus = float(bool(visible_gpus())) if asked.gpus is None else asked.gpus
+        return Shares(asked.workers or 1, asked.cpus, gpus)
 
     def launch(self, job: Job, config: Config, shares: Shares, log: Log) -> Running:
         return keras_tuner.launch_chief(job, self._endpoint, shares.environment(), log)
@@ -82,6 +84,10 @@ class RayCluster(Venue):
         gpus = capacity.gpu_share(
             config.resources, live + promised, machine.is_small(config, shape)
         )
+        if not capacity.slots(live, cpus, gpus):
+            self.note = (
+                f"waiting for the autoscaler to start a node with {cpus} CPUs and {gpus:g} GPUs"
+            )
         room = max(capacity.slots(nodes, cpus, gpus) for nodes in (live, promised))
         return Shares(config.resources.workers or room, cpus, gpus)
 

@@ -27,12 +27,13 @@ available_node_types:
 file_mounts: {"~/tunefleet": "."}
 rsync_exclude: ["**/.git", "**/.venv", "**/__pycache__", "/runs"]
 setup_commands:
-  - command -v python3.11 tmux || (sudo apt-get update && sudo apt-get install -y python3.11-venv tmux)
-  - test -d ~/venv || (python3.11 -m venv ~/venv && echo "source ~/venv/bin/activate" >> ~/.bashrc)
+  - (python3.11 -c 'import ensurepip' && command -v tmux) || (sudo apt-get update && sudo apt-get install -y python3.11-venv tmux)
+  - test -x ~/venv/bin/pip || (python3.11 -m venv ~/venv && echo "source ~/venv/bin/activate" >> ~/.bashrc)
   - ~/venv/bin/pip install -c ~/tunefleet/constraints.txt -e "$HOME/tunefleet[cluster,cuda]" boto3
+head_setup_commands: [] # Ray's defaults would pin old cloud clients
 head_start_ray_commands:
   - ray stop
-  - ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+  - ulimit -n 65536; ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ray start --address=$RAY_HEAD_IP:6379
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379

@@ -9,4 +9,5 @@ space:
   batch_size: 512
   shift: 2
   flip: true
+resources: {gpus: 0.25}
 search: {trials: 64, min_epochs: 3, max_epochs: 27}

@@ -143,3 +143,18 @@ def test_eight_trials_share_four_gpus_and_a_node_that_joins_is_used_at_once(proj
     assert [trial.status for trial in project.trials()] == ["running"] * 8
     refusal = lab.run("head", *command, "--set=name=big", "--set=resources.gpus=4", code=2)
     assert "there is only 4 CPUs and 2 NVIDIA GPUs" in refusal
+
+
+def test_trials_that_wait_for_promised_nodes_do_not_start_after_the_time_limit(project, lab):
+    space = {"x": {"min": 0.0, "max": 1.0}, "seconds": 0.5}
+    search = {"sampler": "random", "scheduler": "none", "trials": 12, "time_limit": 1}
+    project.configure(space=space, search=search, resources={})
+    lab.export(RAY_AUTH_TOKEN="a shared secret")
+    lab.run("laptop", "ray", "start", "--head", "--num-cpus=1", "--include-dashboard=false")
+    promised = json.dumps([{"resources": {"CPU": 4}, "max_workers": 3}])
+    shown = lab.run(
+        "laptop", "tunefleet", "run", "s.yaml", "--address=auto", TUNEFLEET_AUTOSCALED=promised
+    )
+    assert "search.time_limit (1 s) is used up" in shown
+    assert len(project.trials()) == 12
+    assert len(project.ledger()) <= 3

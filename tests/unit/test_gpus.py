@@ -65,6 +65,14 @@ def test_keras_tuner_workers_are_pinned(four_gpus, monkeypatch, gpus, visible, p
     assert [slot["CUDA_VISIBLE_DEVICES"] for slot in study.check("s.yaml").shares.slots()] == pinned
 
 
+def test_a_broken_driver_is_not_taken_for_a_machine_with_no_gpu(four_gpus):
+    (four_gpus.folder / "nvidia-smi").write_text("#!/bin/sh\necho 'NVML: mismatch'; exit 18\n")
+    four_gpus.configure()
+    with pytest.raises(InputError, match=r"nvidia-smi failed \(NVML: mismatch\)"):
+        study.check("s.yaml")
+    assert study.check("s.yaml", {"resources.gpus": 0}).shares.gpus == 0
+
+
 @pytest.mark.long
 def test_a_gpu_that_tensorflow_cannot_use_is_an_error(four_gpus):
     four_gpus.configure(**DIGITS, model="cnn", space={}, backend="keras_tuner", resources={})

@@ -1,14 +1,13 @@
 """The nodes of a Ray cluster: those that are up, and those that an autoscaler may start."""
 
-import json
 import os
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import ray
+from pydantic import TypeAdapter, ValidationError
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ruamel.yaml import YAML
@@ -18,10 +17,12 @@ from cluster.errors import StudyError
 from cluster.runner.workshop import Job
 from cluster.store import proof
 from cluster.store.directory import Store
-from trainables.errors import ExplainedError
+from trainables.errors import ExplainedError, InputError
 from trainables.hardware import best_precision
 
 _JOINING_SECONDS = 60
+_EMPTY_MINUTES = 30
+_KINDS = TypeAdapter(list[dict[str, Any]])
 _LAUNCHER_FILE = "~/ray_bootstrap_config.yaml"  # where `ray up` leaves its config on the head
 
 
@@ -47,7 +48,11 @@ def _launcher() -> dict[str, Any]:
 
 def autoscaled() -> list[Node]:
     """Ray cannot be asked, so this reads the launcher's config, or a variable under KubeRay."""
-    kinds = [*json.loads(os.environ.get("TUNEFLEET_AUTOSCALED", "[]"))]
+    try:
+        kinds = _KINDS.validate_json(os.environ.get("TUNEFLEET_AUTOSCALED", "[]"))
+    except ValidationError:
+        example = '[{"resources": {"CPU": 16, "GPU": 4}, "max_workers": 4}]'
+        raise InputError(f"TUNEFLEET_AUTOSCALED must look like {example}") from None
     kinds += _launcher().get("available_node_types", {}).values()
     found = [_shape(kind.get("resources", {}), kind.get("max_workers", 0)) for kind in kinds]
     return [node for node in found if node.count and node.cpus]
@@ -61,6 +66,16 @@ def _on(node: Mapping[str, Any], function: Any, *args: Any) -> Any:
         .options(scheduling_strategy=place)
         .remote(*args)
     )
+
+
+def _answer(node: str, answer: Any) -> Any:
+    """None if the node has just left."""
+    try:
+        return ray.get(answer)
+    except RayTaskError as error:
+        raise StudyError(f"node {node} cannot run tunefleet: {error.cause}") from error
+    except RayError:
+        return None
 
 
 def _precisions() -> tuple[str, str]:
@@ -79,19 +94,19 @@ def survey(address: str) -> tuple[list[Node], list[tuple[Node, str, str]]]:
     asked = [(node, _on(node, _precisions)) for node in _alive()]
     answers = []
     for node, answer in asked:
-        with suppress(RayError):  # it has just left
-            on_cpu, on_gpu = ray.get(answer)
-            answers.append((_shape(node["Resources"]), on_cpu, on_gpu))
+        if precisions := _answer(node["NodeManagerHostname"], answer):
+            answers.append((_shape(node["Resources"]), precisions[0], precisions[1]))
     return autoscaled(), answers
 
 
-def _offer_proof(location: str, name: str, env: Mapping[str, str]) -> str | None:
+def _offer_proof(location: str, name: str, env: Mapping[str, str]) -> str:
+    """What went wrong, if anything."""
     os.environ.update(env)
     try:
         proof.offer(Store(location), name)
     except ExplainedError as error:
         return str(error)
-    return None
+    return ""
 
 
 class Watch:
@@ -103,7 +118,7 @@ class Watch:
         self._promised = slots(autoscaled(), cpus, job.gpus)
         self._known: set[str] = set()
         self._pending: dict[Any, str] = {}
-        self._room = 0
+        self._room, self._had_room = 0, time.monotonic()
         self._look(timeout=_JOINING_SECONDS)
 
     def room(self) -> int:
@@ -126,14 +141,17 @@ class Watch:
             for answer in ready:
                 self._judge(self._pending.pop(answer), answer)
         self._looked = time.monotonic()
+        if self._room:
+            self._had_room = self._looked
+        elif self._looked - self._had_room > _EMPTY_MINUTES * 60:
+            raise StudyError(
+                f"for {_EMPTY_MINUTES} minutes the cluster has had no node with {self._cpus} CPUs "
+                f"and {self._job.gpus:g} GPUs; see the autoscaler's log and your quota"
+            )
 
     def _judge(self, name: str, answer: Any) -> None:
-        try:
-            problem = ray.get(answer)
-        except RayTaskError as error:
-            raise StudyError(f"node {name} cannot run tunefleet: {error.cause}") from error
-        except RayError:  # it has just left
-            return
+        problem = _answer(name, answer)
         if problem:
             raise StudyError(problem if "cannot see" in problem else f"node {name}: {problem}")
-        proof.require(self._store, name)
+        if problem is not None:
+            proof.require(self._store, name)

@@ -23,6 +23,18 @@ from cluster.store.directory import Store
 from cluster.store.records import Run
 
 _STARTING_SECONDS = 20
+# Other nodes reach the storage as the driver does. Its profiles and files mean nothing to them.
+_AWS = (
+    "ACCESS_KEY_ID",
+    "SECRET_ACCESS_KEY",
+    "SESSION_TOKEN",
+    "REGION",
+    "DEFAULT_REGION",
+    "ENDPOINT_URL",
+    "ENDPOINT_URL_S3",
+    "EC2_METADATA_DISABLED",
+)
+_PASSED_ON = ("KERAS_BACKEND", "RAY_CHDIR_TO_TRIAL_DIR", *(f"AWS_{name}" for name in _AWS))
 
 
 class _Over(BaseException):
@@ -125,9 +137,7 @@ def search(job: Job, address: str | None) -> None:
     dispatcher = Dispatcher(store, run, rules_for(run.config.search))
     directory, scratch = str(Path.cwd()), os.environ["TUNEFLEET_SCRATCH"]
     os.chdir(scratch)  # Ray puts this directory on each worker's import path
-    # Other nodes reach the storage as the driver does.
-    passed_on = ("AWS_", "KERAS_BACKEND", "RAY_CHDIR_TO_TRIAL_DIR")
-    env = {name: value for name, value in os.environ.items() if name.startswith(passed_on)}
+    env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     room = _start(job, run, address, env)
     worker = tune.with_parameters(Worker, job=job, directory=directory, env=env)
     tuner = tune.Tuner(

@@ -35,8 +35,11 @@ class Worker(tune.Trainable):
     def step(self) -> dict[str, Any]:
         try:
             self._workshop = self._workshop or Workshop(self._job)
+            is_first = self._runner is None
             self._runner = self._runner or TrialRunner(self._workshop, self._number)
-            self._runner.step()
+            # Time may have run out while this stint waited for a node, so ask before training.
+            if not (is_first and self._workshop.config.search.time_limit):
+                self._runner.step()
         except SupersededError:
             self._runner = None
         except StudyError as error:

@@ -8,7 +8,6 @@ spec:
   podFailurePolicy:
     rules:
       - {action: Ignore, onPodConditions: [{type: DisruptionTarget, status: "True"}]}
-      - {action: FailJob, onExitCodes: {operator: In, values: [2]}} # a bad config stays bad
   template:
     metadata:
       labels: {app.kubernetes.io/name: tunefleet-chief}

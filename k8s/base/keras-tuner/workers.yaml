@@ -4,7 +4,7 @@ metadata:
   name: tunefleet-worker
 spec:
   parallelism: 2 # each pod fills its GPUs with trials, and exits when the study ends
-  backoffLimit: 20
+  backoffLimit: 3 # low, since a pod with no chief holds its GPUs for ten minutes
   ttlSecondsAfterFinished: 3600
   podFailurePolicy:
     rules:
