@@ -43,10 +43,11 @@ class Classifier:
             recipe.prepare(model, data, max_epochs)
             model.optimizer.build(model.trainable_variables)  # a checkpoint may load before a step
         self.model = model
-        # Keras's loop over several steps fails on mirrored batches.
-        model.steps_per_execution = 1 if hardware.mirrors else _STEPS_PER_CALL
+        on_jax = keras.backend.backend() == "jax"
+        # Several steps for each call break mirrored batches, and `predict_on_batch` under JAX.
+        model.steps_per_execution = 1 if hardware.mirrors or on_jax else _STEPS_PER_CALL
         # On a CPU, XLA replaces oneDNN's convolutions with slower ones. It cannot span mirrors.
-        pays = (hardware.gpus and not hardware.mirrors) or keras.backend.backend() == "jax"
+        pays = on_jax or (hardware.gpus and not hardware.mirrors)
         model.jit_compile = "auto" if pays else False
         self._val_losses: list[float] = []
 
