@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import count
 from typing import Any
 
-from cluster.errors import StudyError
+from cluster.errors import TrialsFailedError
 from cluster.failures import Streak
 from cluster.rungs import Rules, Verdict, ladder
 from cluster.samplers import Sampler
@@ -222,7 +222,7 @@ class Dispatcher:
             for failed in self._streak.trials:
                 attempt = Attempt(self._store, self._run.number, failed.number)
                 attempt.begin(lambda trial: trial.but(suspect=True))
-            raise StudyError(
+            raise TrialsFailedError(
                 f"{len(self._streak.trials)} trials in a row failed with {trial.reason}\n"
                 "Mend the cause, and the same command retries them."
             )

@@ -9,3 +9,7 @@ class StudyError(ExplainedError):
 
 class StorageError(StudyError):
     """The storage is full or out of reach."""
+
+
+class TrialsFailedError(StudyError):
+    """The trials themselves fail, so running again will not help until the cause is mended."""

@@ -14,8 +14,8 @@ from typing import Any, Literal
 from cluster.analysis.progress import Follower
 from cluster.analysis.ranking import ranked
 from cluster.backends.keras_tuner.endpoint import Endpoint
-from cluster.errors import StorageError, StudyError
-from cluster.processes import Child, DiedError
+from cluster.errors import StudyError, TrialsFailedError
+from cluster.processes import Child
 from cluster.runner import sources
 from cluster.runner.workshop import Job
 from cluster.store import checkpoints, images
@@ -128,7 +128,7 @@ class _Driver:
             return outcome
         except StudyError as error:
             ending = "failed"
-            resumable = isinstance(error, StorageError | DiedError)
+            resumable = not isinstance(error, TrialsFailedError)
             advice = "No finished epoch is lost; the same command continues. " if resumable else ""
             raise StudyError(f"{error}\n{advice}The log is {self._log.location}") from error
         finally:

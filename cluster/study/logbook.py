@@ -5,6 +5,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from cluster.errors import StorageError
 from cluster.store.files import Files
 
 
@@ -14,11 +15,14 @@ class Logbook:
     def __init__(self, files: Files, name: str) -> None:
         self._files, self._name = files, f"logs/{name}.log"
         self._lock = threading.Lock()
-        if files.local:
-            (files.local / "logs").mkdir(parents=True, exist_ok=True)
-            self._file = Path(files.local, self._name).open("a+b", buffering=0)  # noqa: SIM115
-        else:
-            self._file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        try:
+            if files.local:
+                (files.local / "logs").mkdir(parents=True, exist_ok=True)
+                self._file = Path(files.local, self._name).open("a+b", buffering=0)  # noqa: SIM115
+            else:
+                self._file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        except OSError as error:
+            raise StorageError(f"cannot write {self.location}: {error.strerror}") from error
         self._copied = 0
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cluster.analysis.ranking import Result, leaderboard
 from cluster.config.schema import Config
-from cluster.errors import StudyError
+from cluster.errors import TrialsFailedError
 from cluster.store.directory import Store
 from cluster.store.records import Trial
 from cluster.study.plan import Plan
@@ -29,7 +29,7 @@ class Outcome:
         if epoch is None:
             reasons = Counter(result.reason for result in results).most_common(1)
             why = "".join(f"; {n} of {len(results)} ended with: {text}" for text, n in reasons)
-            raise StudyError(f"no trial has a score{why}")
+            raise TrialsFailedError(f"no trial has a score{why}")
         winner = store.winner(trials[results[0].trial], epoch)
         unfinished = len(trials) < plan.trials or not all(t.ended for t in trials.values())
         return cls(

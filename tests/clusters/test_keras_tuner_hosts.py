@@ -1,10 +1,22 @@
 import json
+import re
 
 import pytest
 
-from tests.clusters.testbed import S3
+from tests.clusters.testbed import HOME, S3
 
 pytestmark = [pytest.mark.long, pytest.mark.hosts]
+
+
+def test_a_worker_that_does_not_share_the_storage_is_named_on_both_sides(project, lab):
+    project.configure(storage=f"{HOME}/runs", resources={"workers": 1})
+    lab.export(TUNEFLEET_TOKEN="a shared secret")
+    lab.boot("node")
+    chief = lab.start("laptop", "tunefleet", "chief", "s.yaml", "--bind=0.0.0.0")
+    worker = lab.start("node", "tunefleet", "worker", "s.yaml", "--chief=laptop", "--wait=60")
+    for process in (worker, chief):
+        assert re.search(rf"node \S*node\S* cannot see {HOME}/runs/s", lab.finish(process, code=1))
+    assert project.ledger() == []
 
 
 def test_a_chief_and_workers_on_separate_hosts_finish_a_study_on_s3(project, lab):

@@ -81,8 +81,10 @@ def test_a_study_killed_three_times_ends_with_the_same_curves_and_weights(projec
 
 @pytest.mark.long
 def test_a_builder_varies_each_layers_units_and_agrees_across_backends(project):
-    search = {"sampler": "random", "scheduler": "none", "trials": 12, "max_epochs": 1}
-    project.configure(**DIGITS, model="builders.py:mlp", space={}, search=search)
+    search = {"sampler": "random", "scheduler": "none", "trials": 8, "max_epochs": 1}
+    project.configure(
+        **DIGITS, model="builders.py:mlp", space={"n_hidden": {"min": 2, "max": 3}}, search=search
+    )
     project.cli("run", "s.yaml")
     project.cli("run", "s.yaml", "--set", "name=other", "--set", "backend=keras_tuner")
     results = project.results()

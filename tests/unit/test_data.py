@@ -74,6 +74,13 @@ def test_bad_data_is_named(tmp_path, images, labels, message):
         load(tmp_path)
 
 
+def test_a_cache_that_cannot_be_written_is_explained(tmp_path, monkeypatch):
+    write_parquet(tmp_path / "train.parquet", IMAGES, LABELS)
+    monkeypatch.setenv("TUNEFLEET_CACHE", str(tmp_path / "train.parquet"))
+    with pytest.raises(InputError, match="set TUNEFLEET_CACHE"):
+        load(tmp_path)
+
+
 def test_test_files_alone_are_never_trained_on(tmp_path):
     write_parquet(tmp_path / "test.parquet", IMAGES, LABELS)
     with pytest.raises(InputError, match="holds no training data"):

@@ -12,6 +12,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from trainables.data.images import DataShape, Decoded, Labelled, Progress, Source
+from trainables.errors import InputError
 
 _LAYOUT = 1  # raise it when decoding or these files change
 
@@ -42,10 +43,16 @@ def entry(source: Source) -> Path:
 def fetch(source: Source, progress: Progress) -> Cached:
     directory = entry(source)
     if not directory.exists():
-        directory.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(directory.with_suffix(".lock")):
-            if not directory.exists():
-                _write(source.decode(progress), directory)
+        try:
+            directory.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(directory.with_suffix(".lock")):
+                if not directory.exists():
+                    _write(source.decode(progress), directory)
+        except OSError as error:
+            raise InputError(
+                f"cannot cache the images in {cache_root()}: {error.strerror or error}; "
+                "set TUNEFLEET_CACHE to a folder with room"
+            ) from error
     about = json.loads((directory / "about.json").read_bytes())
     shape = DataShape(tuple(about["image"]), tuple(about["class_names"]))
     return Cached(directory, shape, about["fingerprint"], about["test_images"])

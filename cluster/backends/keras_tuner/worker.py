@@ -70,7 +70,12 @@ class _Tuner(BaseTuner):
     def on_trial_end(self, trial: Trial) -> None:
         if trial.message:  # a fault of ours, which keras-tuner's loop has caught
             trial.hyperparameters.values["problem"] = trial.message
-        self.oracle.end_trial(trial)
+        try:
+            self.oracle.end_trial(trial)
+        finally:
+            # Said here too, since a worker that lacks the storage cannot read of the study's end.
+            if problem := trial.hyperparameters.values.get("problem"):
+                raise StudyError(problem)
 
     def _workshop_for(self, run: int) -> Workshop:
         if self._workshop is None:
