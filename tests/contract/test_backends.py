@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -126,14 +127,12 @@ def test_every_worker_gets_work_even_when_trials_are_short(project, backend):
     project.configure(backend=backend, search=search, resources={"workers": 3})
     driver = project.start("run", "s.yaml")
     wait_for(lambda: len({row[0] for row in project.ledger()}) == 3 or driver.poll() is not None)
-    listening = [
-        link.laddr.ip
-        for process in driver.children(recursive=True)
-        if is_alive(process)
-        for link in process.net_connections()
-        if link.status == psutil.CONN_LISTEN
-    ]
-    commands = [" ".join(process.cmdline()) for process in driver.children(recursive=True)]
+    listening, commands = [], []
+    for process in driver.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):  # Ray's spare workers come and go
+            links = process.net_connections()
+            listening += [link.laddr.ip for link in links if link.status == psutil.CONN_LISTEN]
+            commands.append(" ".join(process.cmdline()))
     driver.terminate()
     project.finish(driver, 143)
     assert listening
