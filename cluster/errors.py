@@ -7,9 +7,5 @@ class StudyError(ExplainedError):
     """The study cannot go on. It is no trial's fault, and the same command continues it later."""
 
 
-class StorageError(StudyError):
-    """The storage is full or out of reach."""
-
-
 class TrialsFailedError(StudyError):
     """The trials themselves fail, so running again will not help until the cause is mended."""

@@ -76,6 +76,12 @@ _port = click.option(
 )
 
 
+def _token() -> str | None:
+    from cluster.backends.keras_tuner.endpoint import TOKEN_VARIABLE
+
+    return os.environ.get(TOKEN_VARIABLE)
+
+
 def _host(flag: str, text: str) -> Callable[[_F], _F]:
     shown: dict[str, Any] = {"show_default": True, "show_envvar": True, "help": text}
     return click.option(flag, "host", default="127.0.0.1", envvar="KERASTUNER_ORACLE_IP", **shown)
@@ -126,9 +132,8 @@ def chief(config: str, overrides: dict[str, Any], host: str, port: int) -> None:
     from cluster import study
     from cluster.cli import display, text
 
-    token = os.environ.get("TUNEFLEET_TOKEN")
     with display.for_stderr() as observer:
-        outcome = study.chief(config, overrides, observer, host=host, port=port, token=token)
+        outcome = study.chief(config, overrides, observer, host=host, port=port, token=_token())
     click.echo(text.outcome(outcome))
 
 
@@ -154,9 +159,8 @@ def worker(config: str, overrides: dict[str, Any], **options: Any) -> None:
     from cluster import study
     from cluster.cli import display
 
-    token = os.environ.get("TUNEFLEET_TOKEN")
     with display.for_stderr() as observer:
-        study.worker(config, overrides, observer, token=token, **options)
+        study.worker(config, overrides, observer, token=_token(), **options)
 
 
 @main.command()

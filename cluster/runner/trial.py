@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cluster.errors import StorageError, StudyError
+from cluster.errors import StudyError
 from cluster.rungs import ladder
 from cluster.runner.watchdog import deadline
 from cluster.runner.workshop import Workshop
@@ -53,7 +53,7 @@ class TrialRunner:
             raise
         except Exception as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise StorageError(f"the disk of {self._workshop.worker} is full") from error
+                raise StudyError(f"the disk of {self._workshop.worker} is full") from error
             traceback.print_exc()
             self._fail(describe(error, self._workshop.user_files), traceback.format_exc())
             return

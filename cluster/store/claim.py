@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from cluster.errors import StorageError, StudyError
+from cluster.errors import StudyError
 from cluster.store.directory import Store
 from cluster.store.records import Run
 from trainables.data.cache import cache_root
@@ -34,7 +34,7 @@ def claim(store: Store) -> Iterator[None]:
     except Timeout:
         raise _taken(store, store.last_run()) from None
     except OSError as error:
-        raise StorageError(f"cannot write in {path.parent}: {error.strerror}") from error
+        raise StudyError(f"cannot write in {path.parent}: {error.strerror}") from error
     try:
         _outwait_lease(store)
         yield

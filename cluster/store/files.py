@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from pyarrow import fs
 
-from cluster.errors import StorageError
+from cluster.errors import StudyError
 from trainables.locations import open_location
 
 _T = TypeVar("_T")
@@ -75,7 +75,7 @@ class Files:
         try:
             return attempt()
         except OSError as error:
-            raise StorageError(
+            raise StudyError(
                 f"cannot {verb} {name or 'the files'} in {self.location}: {error.strerror or error}"
             ) from error
 

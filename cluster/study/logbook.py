@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from cluster.errors import StorageError
+from cluster.errors import StudyError
 from cluster.store.files import Files
 
 
@@ -22,7 +22,7 @@ class Logbook:
             else:
                 self._file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         except OSError as error:
-            raise StorageError(f"cannot write {self.location}: {error.strerror}") from error
+            raise StudyError(f"cannot write {self.location}: {error.strerror}") from error
         self._copied = 0
 
     @property
