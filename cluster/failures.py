@@ -12,7 +12,8 @@ _CHANCE = 1e-4
 
 
 def _likeness(trial: Trial) -> str | None:
-    return re.sub("0x[0-9a-f]+", "", trial.reason or "") if trial.status == "failed" else None
+    is_fault = trial.status == "failed" and not trial.infeasible
+    return re.sub("0x[0-9a-f]+", "", trial.reason or "") if is_fault else None
 
 
 class Streak:

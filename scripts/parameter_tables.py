@@ -2,20 +2,45 @@
 
 import json
 
-from trainables.parameters import LOOP, MODELS, OPTIMIZATION, Parameter
+from trainables.parameters import DENSE, LAYERS, LOOP, MODELS, OPTIMIZATION, Parameter
 
 _HEAD = """\
 # Built-in parameters
 
 Fix or search any of these under `space`. One that is left out has its default. A parameter with a
 condition is sampled only in trials where the condition holds, and is refused if it never does.
+A model's column gives its default. `width_N`, `kernel_size_N`, `stride_N` and `units_N`, such as
+`width_1`, set the Nth convolution of `cnn`, or the Nth dense layer, alone.
 
 This page is the output of `python -m scripts.parameter_tables`.
 """
+_TAIL = """\
+## Schedules
+
+The rate changes at every step. Time begins when the warm-up ends: `t` is in epochs, and `f` is the
+share of the remaining steps that is done.
+
+| `schedule` | The rate, as a multiple of `learning_rate` |
+| --- | --- |
+| `constant` | 1 |
+| `linear` | 1 - f |
+| `cosine` | (1 + cos(pi f)) / 2 |
+| `power` | 1 / (1 + t / `decay_epochs`) |
+| `exponential` | `decay_factor` ^ (t / `decay_epochs`) |
+| `piecewise` | The same, with the exponent rounded down |
+| `plateau` | `plateau_factor` ^ the number of plateaus so far |
+| `1cycle` | Straight lines through 0.1, 1, 0.1 and 0, at f = 0, 0.45, 0.9 and 1 |
+
+## Metrics
+
+These models report `loss`, `accuracy`, `val_loss`, `val_accuracy` and `val_balanced_accuracy`,
+which is the mean of the classes' recalls. The losses are plain cross-entropy, without label
+smoothing or penalties, so that they can be compared between trials.
+"""
 _ABOUT = {
-    "cnn": "Blocks of convolutions, each ending in a pooling, and then dense layers. Pooling is\n"
-    "skipped once the image is one pixel wide. `width_N` and `units_N`, such as `width_1`, set\n"
-    "the Nth convolution or dense layer alone.",
+    "mlp": "The flattened image, then dense layers. It has only the parameters that it shares.",
+    "cnn": "Blocks of convolutions, each ending in a pooling, and then dense layers. A trial\n"
+    "whose image shrinks to nothing fails, with that reason, and the study goes on.",
     "fast_cnn": "A frozen whitening layer; blocks of convolution, pooling, batch norm,\n"
     "activation, convolution, batch norm and activation; global max pooling; and a linear head.\n"
     "It follows Keller Jordan's airbench (arXiv 2404.00498). Pooling is skipped below 6x6.",
@@ -39,16 +64,22 @@ def _table(names: list[str], models: list[str]) -> str:
 
 
 def page() -> str:
-    shared = {"Optimisation": OPTIMIZATION, "The loop, also for your own models": LOOP}
-    common = {parameter.name for group in shared.values() for parameter in group}
+    everyone = list(MODELS)
+    shared = {
+        "Layers": (LAYERS, everyone),
+        "Dense layers and normalisation": (DENSE, ["mlp", "cnn"]),
+        "Optimisation": (OPTIMIZATION, everyone),
+        "The loop, also for your own models": (LOOP, everyone),
+    }
+    common = {parameter.name for group, _ in shared.values() for parameter in group}
     sections = [_HEAD]
     for model, parameters in MODELS.items():
         own = [name for name in parameters.declared if name not in common]
-        sections.append(f"## {model}\n\n{_ABOUT[model]}\n\n{_table(own, [model])}\n")
-    for title, group in shared.items():
-        table = _table([parameter.name for parameter in group], list(MODELS))
-        sections.append(f"## {title}\n\nEach model's column gives its default.\n\n{table}\n")
-    return "\n".join(sections)
+        table = f"\n{_table(own, [model])}\n" if own else ""
+        sections.append(f"## {model}\n\n{_ABOUT[model]}\n{table}")
+    for title, (group, models) in shared.items():
+        sections.append(f"## {title}\n\n{_table([p.name for p in group], models)}\n")
+    return "\n".join([*sections, _TAIL])
 
 
 if __name__ == "__main__":

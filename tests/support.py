@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
+import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -185,8 +186,8 @@ def write_digits(folder):
     """The digits as Parquet, with a test split, which is returned."""
     from trainables.data import named
 
-    digits = named.find("digits").decode(lambda *progress: None).train
-    images, labels = digits.images[..., 0], digits.labels
+    digits = named.digits()
+    images, labels = digits.images[..., 0], np.array(digits.labels)
     write_parquet(folder / "train-0.parquet", images[:900], labels[:900])
     write_parquet(folder / "test-0.parquet", images[900:1200], labels[900:1200])
     return digits.images[900:1200], labels[900:1200]

@@ -1,7 +1,9 @@
 """An epoch's batches. They depend on the seed and the epoch alone, so resuming is exact."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -9,11 +11,33 @@ from numpy.typing import NDArray
 
 from trainables import augment
 from trainables.data.images import Integers, Pixels
-from trainables.data.splits import Split
+from trainables.data.splits import SearchData, Split
 from trainables.parameters import Values
 
-Batch = tuple[NDArray[np.float32], NDArray[np.float32] | Integers]
-_EVALUATION_BATCH = 128
+Batch = tuple[NDArray[Any], NDArray[np.float32] | Integers]
+EVALUATION_BATCH = 128
+_SAMPLE_PIXELS = 1_000_000
+
+
+class Scaling(NamedTuple):
+    """A pixel becomes pixel * scale + offset. Each has one value, or one for each channel."""
+
+    scale: Sequence[float] = (1 / 255,)
+    offset: Sequence[float] = (0.0,)
+
+    @classmethod
+    def of(cls, normalization: str, data: SearchData) -> "Scaling":
+        if normalization != "standard":
+            return cls() if normalization == "unit" else cls((2 / 255,), (-1.0,))
+        pixels = training_sample(data).reshape(-1, data.shape.image[2])
+        deviation = np.maximum(pixels.std(axis=0), 1)
+        return cls((1 / deviation).tolist(), (-pixels.mean(axis=0) / deviation).tolist())
+
+
+def training_sample(data: SearchData) -> Pixels:
+    """Enough images for statistics of their pixels."""
+    stride = 1 + len(data.train) * math.prod(data.shape.image[:2]) // _SAMPLE_PIXELS
+    return data.train.take(slice(None, None, stride))
 
 
 @dataclass(frozen=True)
@@ -23,66 +47,90 @@ class Encoding:
     image: tuple[int, ...]
     one_hot: int | None  # the number of classes, or None for integer labels
     logit: bool = False  # whether a single output unit gives a logit
+    scaling: Scaling = Scaling()  # noqa: RUF009
 
-    def __call__(self, images: Pixels, labels: Integers) -> Batch:
-        scaled = np.multiply(images, np.float32(1 / 255)).reshape(-1, *self.image)
+    def images(self, pixels: Pixels) -> NDArray[np.float32]:
+        rows = pixels.reshape(-1, math.prod(pixels.shape[2:]))  # NumPy is slow on a short last axis
+        scale, offset = (np.resize(np.array(v, np.float32), rows.shape[1]) for v in self.scaling)
+        scaled: NDArray[np.float32] = rows * scale
+        if offset.any():
+            scaled += offset
+        return scaled.reshape(-1, *self.image)
+
+    def labels(self, labels: Integers, smoothing: float = 0) -> NDArray[np.float32] | Integers:
         if self.one_hot is None:
-            return scaled, labels
-        return scaled, (labels[:, None] == np.arange(self.one_hot)).astype(np.float32)
+            return labels
+        hot = labels[:, None] == np.arange(self.one_hot)
+        return np.asarray(hot * (1 - smoothing) + smoothing / self.one_hot, np.float32)
 
 
-def steps_per_epoch(images: int, batch_size: int) -> int:
-    return math.ceil(images / batch_size)
+def steps_per_epoch(data: SearchData, batch_size: int) -> int:
+    return math.ceil(len(data.train) / batch_size / data.epochs_per_pass)
 
 
-class TrainingBatches(keras.utils.PyDataset):
-    def __init__(self, split: Split, encode: Encoding, values: Values, seed: int, epoch: int):
+class Batches(keras.utils.PyDataset):
+    def __init__(self, count: int, size: int) -> None:
         super().__init__()
-        self._split, self._encode = split, encode
+        self.count, self.size = count, size
+
+    def __len__(self) -> int:
+        return math.ceil(self.count / self.size)
+
+    def __getitem__(self, index: int) -> Batch:
+        return self.between(index * self.size, (index + 1) * self.size)
+
+    def between(self, start: int, stop: int) -> Batch:
+        raise NotImplementedError
+
+
+class TrainingBatches(Batches):
+    """If `planned`, a batch holds each image's plan, for a model that has the images itself."""
+
+    def __init__(
+        self,
+        data: SearchData,
+        encode: Encoding,
+        values: Values,
+        seed: int,
+        epoch: int,
+        planned: bool = False,
+    ) -> None:
+        self._split, self._encode, self._planned = data.train, encode, planned
+        self._smoothing = values.get("label_smoothing", 0)
         self.seed, self.epoch = seed, epoch
-        count = len(split)
+        count, parts = len(data.train), data.epochs_per_pass
         size = min(values["batch_size"], count)
-        random = np.random.default_rng([seed, epoch])
+        super().__init__(steps_per_epoch(data, size) * size, size)
+        passes, part = divmod(epoch - 1, parts)
+        random = np.random.default_rng([seed, passes + 1])
         # The last batch is filled from the first: one shape to compile, and no tiny batch to
         # upset batch norm.
-        self._order = np.resize(random.permutation(count), (steps_per_epoch(count, size), size))
-        reach = values["shift"]
-        self._offsets = random.integers(-reach, reach + 1, (count, 2)) if reach else None
-        # Alternating shows both sides of every image in any two epochs; a coin toss does not.
-        phase = np.random.default_rng([seed, 0]).integers(0, 2, count)
-        self._flips = (phase + epoch) % 2 == 1 if values["flip"] else None
+        self._order = np.resize(random.permutation(count), (parts, self.count))[part]
+        self._plans = augment.plan(values, data.shape.image, count, random, seed, passes + 1)
 
-    def __len__(self) -> int:
-        return len(self._order)
-
-    def __getitem__(self, index: int) -> Batch:
-        return self._batch(self._order[index])
+    def between(self, start: int, stop: int) -> Batch:
+        return self._batch(self._order[start:stop])
 
     def whole(self) -> Batch:
-        """Every image, augmented for this epoch and not shuffled."""
-        return self._batch(np.arange(len(self._split)))
+        """Each of the epoch's images once, augmented and not shuffled."""
+        return self._batch(np.unique(self._order))
 
     def _batch(self, positions: Integers) -> Batch:
-        images = self._split.take(positions)
-        if self._flips is not None:
-            images = augment.flipped(images, self._flips[positions])
-        if self._offsets is not None:
-            images = augment.shifted(images, self._offsets[positions])
-        return self._encode(images, self._split.labels[positions])
+        plans = self._plans[positions]
+        labels = self._encode.labels(self._split.labels[positions], self._smoothing)
+        if self._planned:
+            return plans, labels
+        return self._encode.images(augment.applied(self._split.take(positions), plans)), labels
 
 
-class EvaluationBatches(keras.utils.PyDataset):
-    def __init__(self, split: Split, encode: Encoding, mirrored: bool = False) -> None:
-        super().__init__()
-        self._split, self._encode, self._direction = split, encode, -1 if mirrored else 1
+class EvaluationBatches(Batches):
+    def __init__(self, split: Split, encode: Encoding) -> None:
+        super().__init__(len(split), EVALUATION_BATCH)
+        self._split, self._encode = split, encode
 
-    def __len__(self) -> int:
-        return steps_per_epoch(len(self._split), _EVALUATION_BATCH)
-
-    def __getitem__(self, index: int) -> Batch:
-        rows = slice(index * _EVALUATION_BATCH, (index + 1) * _EVALUATION_BATCH)
-        images = self._split.take(rows)[:, :, :: self._direction]
-        return self._encode(images, self._split.labels[rows])
+    def between(self, start: int, stop: int) -> Batch:
+        images = self._encode.images(self._split.take(slice(start, stop)))
+        return images, self._encode.labels(self._split.labels[start:stop])
 
     def whole(self) -> Batch:
-        return self._encode(self._split.take(slice(None)), self._split.labels)
+        return self.between(0, self.count)

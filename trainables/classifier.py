@@ -2,104 +2,107 @@
 
 import json
 import math
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+import weakref
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import keras
+import numpy as np
 
-from trainables import weights
+from trainables import engine, optimizers, weights
 from trainables.batches import EvaluationBatches, TrainingBatches
 from trainables.data.splits import SearchData
+from trainables.engine import Engine
 from trainables.hardware import Hardware
-from trainables.recipes import Recipe
+from trainables.parameters import on_plateau
+from trainables.recipes import BuiltIn, Recipe
 
-WEIGHTS_FILE = "weights.npz"
-_STEPS_PER_CALL = 32
-
-
-def fresh_session(precision: str, seed: int) -> None:
-    keras.backend.clear_session()
-    keras.config.set_dtype_policy(precision)  # after clearing, which resets it
-    keras.utils.set_random_seed(seed)
-
-
-def _placed(hardware: Hardware) -> AbstractContextManager[object]:
-    if not hardware.mirrors:
-        return nullcontext()
-    from trainables.tensorflow_only import mirrored
-
-    return mirrored(hardware.mirrors)
+WEIGHTS_FILE, SCALING_FILE = "weights.npz", "scaling.json"
 
 
 class Classifier:
     def __init__(
         self, recipe: Recipe, data: SearchData, hardware: Hardware, seed: int, max_epochs: int
     ) -> None:
-        fresh_session(hardware.precision, seed)
         self._recipe, self._data, self._seed = recipe, data, seed
-        with _placed(hardware):
-            model, self._encode = recipe.build(data.shape)
-            recipe.prepare(model, data, max_epochs)
-            model.optimizer.build(model.trainable_variables)  # a checkpoint may load before a step
-        self.model = model
-        on_jax = keras.backend.backend() == "jax"
-        # Several steps for each call break mirrored batches, and `predict_on_batch` under JAX.
-        model.steps_per_execution = 1 if hardware.mirrors or on_jax else _STEPS_PER_CALL
-        # On a CPU, XLA replaces oneDNN's convolutions with slower ones. It cannot span mirrors.
-        pays = on_jax or (hardware.gpus and not hardware.mirrors)
-        model.jit_compile = "auto" if pays else False
+        setting = (data, hardware, seed, max_epochs)
+        if isinstance(recipe, BuiltIn):
+            key = (recipe.structure, setting)
+            self.engine = engine.borrow(key) or Engine(recipe, *setting)
+            weakref.finalize(self, engine.give_back, key, self.engine)
+            optimizers.set_dials(self.engine.trainer.optimizer, recipe.values)
+        else:
+            self.engine = Engine(recipe, *setting)
         self._val_losses: list[float] = []
+        # Validation losses to find plateaus in, where this training has no images held out.
+        self.guide: Sequence[float] | None = None
+
+    def batches(self, epoch: int) -> TrainingBatches:
+        encoding, planned = self.engine.encoding, self.engine.is_resident
+        values = self._recipe.values
+        return TrainingBatches(self._data, encoding, values, self._seed, epoch, planned)
 
     def train_epoch(self, epoch: int) -> Mapping[str, float]:
-        values = self._recipe.values
-        metrics = self._recipe.fit(
-            self.model,
-            TrainingBatches(self._data.train, self._encode, values, self._seed, epoch),
-            EvaluationBatches(self._data.validation, self._encode),
-        )
-        if values["test_flip"]:
-            metrics = {**metrics, **self._validate_both_ways()}
+        values, metrics = self._recipe.values, self._fit(epoch)
         self._val_losses.append(float(metrics.get("val_loss", math.nan)))
-        wait, patience = self._epochs_since_best(), values["plateau_patience"]
-        if patience and wait and wait % patience == 0:
-            self.model.optimizer.learning_rate *= values["plateau_factor"]
+        losses = self._val_losses if self.guide is None else self.guide[:epoch]
+        wait = _epochs_since_best(losses) if len(losses) >= epoch else 0
+        if on_plateau(values) and wait and wait % values["plateau_patience"] == 0:
+            rate = optimizers.rate_of(self.engine.trainer.optimizer)
+            rate.assign(rate * values["plateau_factor"])
         return metrics
 
     def should_stop(self) -> bool:
         patience = self._recipe.values["patience"]
-        return patience is not None and self._epochs_since_best() >= patience
+        return patience is not None and _epochs_since_best(self._val_losses) >= patience
 
-    def _validate_both_ways(self) -> dict[str, float]:
-        model, labels, outputs = self.model, [], []
-        plain, mirrored = (
-            EvaluationBatches(self._data.validation, self._encode, flip) for flip in (False, True)
-        )
-        for n in range(len(plain)):
-            (images, batch_labels), (mirrors, _) = plain[n], mirrored[n]
-            labels.append(batch_labels)
-            outputs.append((model.predict_on_batch(images) + model.predict_on_batch(mirrors)) / 2)
-        truth, output = (keras.ops.concatenate(part) for part in (labels, outputs))
+    def _fit(self, epoch: int) -> Mapping[str, float]:
+        recipe, train = self._recipe, self.batches(epoch)
+        if isinstance(recipe, BuiltIn):
+            fitted = self.engine.fit(epoch, train)
+            loss = fitted.get("plain_loss", fitted["loss"])
+            return {"loss": loss, "accuracy": fitted["accuracy"], **self._validate_logits()}
+        has_views = recipe.values["test_flip"] or recipe.values["test_shift"]
+        held_out = EvaluationBatches(self._data.validation, self.engine.encoding)
+        if recipe.override:
+            size = recipe.values["batch_size"]
+            metrics = recipe.override.fit(self.engine.model, train, held_out, size)
+        else:
+            metrics = self.engine.fit(epoch, *([train] if has_views else [train, held_out]))
+        return {**metrics, **self._validate_as_compiled()} if has_views else metrics
+
+    def _validate_logits(self) -> dict[str, float]:
+        logits, labels = self.engine.validation_outputs(), self._data.validation.labels
+        right, sizes = logits.argmax(axis=1) == labels, np.bincount(labels)
+        with np.errstate(invalid="ignore"):  # a trial that diverges gives NaN
+            losses = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(labels)), labels]
+        recalls = np.bincount(labels, right)[sizes > 0] / sizes[sizes > 0]
+        return {
+            "val_loss": float(losses.mean(dtype=np.float64)),
+            "val_accuracy": float(right.mean()),
+            "val_balanced_accuracy": float(recalls.mean()),
+        }
+
+    def _validate_as_compiled(self) -> dict[str, float]:
+        """With a builder's own loss and metrics."""
+        model, labels = self.engine.model, self.engine.encoding.labels(self._data.validation.labels)
+        truth, output = map(keras.ops.convert_to_tensor, (labels, self.engine.validation_outputs()))
         model.reset_metrics()
         found = model.compute_metrics(None, truth, output)
         found["loss"] = model.compute_loss(None, truth, output, training=False)
         return {f"val_{name}": float(value) for name, value in found.items()}
 
-    def _epochs_since_best(self) -> int:
-        return len(self._val_losses) - 1 - self._val_losses.index(min(self._val_losses))
-
     def save(self, directory: Path) -> None:
-        weights.save(self.model.weights, directory / WEIGHTS_FILE)
-        weights.save(self._training_state(), directory / "training.npz")
+        weights.save(self.engine.model.weights, directory / WEIGHTS_FILE)
+        weights.save(self.engine.training_state, directory / "training.npz")
+        (directory / SCALING_FILE).write_text(json.dumps(self.engine.encoding.scaling))
         (directory / "val_losses.json").write_text(json.dumps(self._val_losses))
 
     def load(self, directory: Path) -> None:
-        weights.load(self.model.weights, directory / WEIGHTS_FILE)
-        weights.load(self._training_state(), directory / "training.npz")
+        weights.load(self.engine.model.weights, directory / WEIGHTS_FILE)
+        weights.load(self.engine.training_state, directory / "training.npz")
         self._val_losses = json.loads((directory / "val_losses.json").read_bytes())
 
-    def _training_state(self) -> list[keras.Variable]:
-        """The optimizer's slots, and dropout's random state, which `save_weights` omits."""
-        known = {id(weight) for weight in self.model.weights}
-        seeds = [variable for variable in self.model.variables if id(variable) not in known]
-        return [*seeds, *self.model.optimizer.variables]
+
+def _epochs_since_best(losses: Sequence[float]) -> int:
+    return len(losses) - 1 - losses.index(min(losses))

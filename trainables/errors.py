@@ -17,6 +17,10 @@ class InputError(ExplainedError):
     """Bad config, data or arguments. The message says where, what and how to mend it."""
 
 
+class InfeasibleError(ExplainedError):
+    """No model has these values. It fails one trial, and says nothing about the others."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The tail of a message about an unknown word: its near match, or else every choice."""
     choices = list(known)

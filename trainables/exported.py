@@ -1,5 +1,7 @@
 """The model that users take away: float32, pixels in 0-255 in, class probabilities out."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -7,30 +9,40 @@ import numpy as np
 from keras import layers
 from numpy.typing import NDArray
 
-from trainables import weights
-from trainables.classifier import WEIGHTS_FILE, fresh_session
+from trainables import views, weights
+from trainables.batches import Encoding, Scaling
+from trainables.classifier import SCALING_FILE, WEIGHTS_FILE
 from trainables.data.images import DataShape, Pixels
+from trainables.engine import fresh_session
+from trainables.parameters import Values
 from trainables.recipes import Recipe
 
 _PREDICTION_BATCH = 256
 
 
-def assemble(recipe: Recipe, shape: DataShape, checkpoint: Path, seed: int) -> keras.Model:
-    """Only Keras's own layers are added, so the result loads without tunefleet."""
+def restore(
+    recipe: Recipe, shape: DataShape, checkpoint: Path, seed: int
+) -> tuple[keras.Model, Encoding]:
+    """The trial's own model in float32, without its optimizer, and the form of its input."""
     fresh_session("float32", seed)
     model, encoding = recipe.build(shape)
     weights.load(model.weights, checkpoint / WEIGHTS_FILE)
-    pixels = keras.Input(shape.image, name="pixels")
-    x = layers.Rescaling(1 / 255, name="to_unit_range")(pixels)
-    views = [x, keras.ops.flip(x, axis=2)] if recipe.values["test_flip"] else [x]
-    if encoding.image != shape.image:
-        views = [layers.Reshape(encoding.image)(view) for view in views]
-    if hasattr(model, "outputs"):  # the same layers, without the optimizer
+    if hasattr(model, "outputs"):
         model = keras.Model(model.inputs[0], model.outputs[0], name=model.name)
+    if recipe.values["normalization"] != "unit":
+        scaling = Scaling(*json.loads((checkpoint / SCALING_FILE).read_bytes()))
+        encoding = replace(encoding, scaling=scaling)
+    return model, encoding
+
+
+def assemble(
+    model: keras.Model, encoding: Encoding, values: Values, shape: DataShape
+) -> keras.Model:
+    """Only Keras's own layers are added, so the result loads without tunefleet."""
+    pixels = keras.Input(shape.image, name="pixels")
     trial_input = np.random.default_rng(0).random((8, *encoding.image), np.float32)
     sample = keras.ops.convert_to_numpy(model(trial_input))
-    outputs = [model(view) for view in views]
-    x = layers.Average(name="both_ways")(outputs) if outputs[1:] else outputs[0]
+    x = views.averaged(model, views.scaled(pixels, encoding.scaling), encoding, values)
     return keras.Model(pixels, _probabilities(x, sample, encoding.logit), name="classifier")
 
 

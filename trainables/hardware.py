@@ -7,6 +7,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from trainables.errors import InputError
 
 _NO_DEVICES = 6  # an exit code of nvidia-smi
@@ -22,6 +24,10 @@ class Hardware:
     precision: str
     mirrors: tuple[str, ...] = ()  # TensorFlow's names for its devices, if it has several
 
+    @property
+    def on_one_gpu(self) -> bool:
+        return bool(self.gpus) and not self.mirrors
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -33,6 +39,14 @@ def thread_limits(threads: int) -> dict[str, str]:
     """Variables that hold numerical libraries to a trial's share. They are read at import."""
     names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
     return dict.fromkeys(names, str(threads)) | {"TF_NUM_INTEROP_THREADS": "1"}
+
+
+def free_memory() -> int:
+    """In bytes, within a container's limit."""
+    limit = Path("/sys/fs/cgroup/memory.max")
+    text = limit.read_text().strip() if limit.exists() else ""
+    available = int(psutil.virtual_memory().available)
+    return min(available, int(text)) if text.isdecimal() else available
 
 
 def collect_garbage_rarely() -> None:

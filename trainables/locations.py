@@ -20,3 +20,9 @@ def open_location(location: str) -> tuple[fs.FileSystem, str]:
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"cannot open {location}: {error}") from None
     return filesystem, path.rstrip("/")
+
+
+def below(location: str, name: str) -> str:
+    """A folder within another. A URI keeps its options."""
+    base, mark, options = location.partition("?") if "://" in location else (location, "", "")
+    return f"{base.rstrip('/')}/{name}{mark}{options}"

@@ -7,8 +7,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from trainables import schedules
+from trainables.errors import InputError
 from trainables.parameters import Values
+from trainables.schedules import Schedule
 
 _STOCK = {
     "sgd": keras.optimizers.SGD,
@@ -25,10 +26,10 @@ class Muon(keras.optimizers.Adam):
     `renormalise` holds each kernel's norm fixed, which suits kernels that feed batch norm.
     """
 
-    def __init__(self, momentum: float, scale: float, renormalise: bool, **adam: Any) -> None:
+    def __init__(self, renormalise: bool, **adam: Any) -> None:
         super().__init__(**adam)
-        self.momentum = momentum
-        self.scale = scale
+        self.momentum = self.add_variable((), dtype="float32", name="muon_momentum")
+        self.scale = self.add_variable((), dtype="float32", name="muon_scale")
         self.renormalise = renormalise
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
@@ -45,15 +46,22 @@ class Muon(keras.optimizers.Adam):
         if average is None:
             super().update_step(gradient, variable, learning_rate)
             return
-        velocity = self.momentum * average + gradient
+        momentum, scale = map(ops.convert_to_tensor, (self.momentum, self.scale))
+        velocity = momentum * average + gradient
         self.assign(average, velocity)
         outputs = variable.shape[-1]
-        nesterov = ops.reshape(gradient + self.momentum * velocity, (-1, outputs))
+        nesterov = ops.reshape(gradient + momentum * velocity, (-1, outputs))
         step = ops.reshape(orthogonalised(nesterov), variable.shape)
         kernel = ops.convert_to_tensor(variable)
         if self.renormalise:
             kernel = kernel * (math.sqrt(outputs) / _norm(kernel))
-        self.assign(variable, kernel - ops.cast(learning_rate, kernel.dtype) * self.scale * step)
+        self.assign(variable, kernel - ops.cast(learning_rate, kernel.dtype) * scale * step)
+
+
+def adam_slots(optimizer: keras.optimizers.Adam, variable: Any) -> tuple[Any, Any]:
+    """Private to Keras: a variable's two moments."""
+    index = optimizer._get_variable_index(variable)
+    return optimizer._momentums[index], optimizer._velocities[index]
 
 
 def _norm(x: Any) -> Any:
@@ -71,18 +79,53 @@ def orthogonalised(matrix: Any) -> Any:
     return ops.transpose(x) if tall else x
 
 
-def build(values: Values, total_steps: int, renormalise: bool) -> keras.optimizers.Optimizer:
+def build(values: Values, schedule: Schedule, renormalise: bool) -> keras.optimizers.Optimizer:
+    """The values that are dials are held in variables, which `set_dials` fills."""
     name, momentum = values["optimizer"], values["momentum"]
-    options = {"learning_rate": schedules.learning_rate(values, total_steps)}
-    if values["weight_decay"] is not None:
-        options["weight_decay"] = values["weight_decay"]
-    if name == "muon":
-        optimizer = Muon(
-            0.7 if momentum is None else momentum, values["muon_scale"], renormalise, **options
-        )
-    else:
-        if momentum is not None and name in ("sgd", "rmsprop"):
-            options["momentum"] = momentum
-        optimizer = _STOCK[name](**options)
+    options: dict[str, Any] = {"learning_rate": schedule}
+    if name in ("sgd", "rmsprop"):
+        nesterov = name == "sgd" and values["nesterov"]
+        options["momentum"] = (0.9 if nesterov else 0.0) if momentum is None else momentum
+        options |= {"nesterov": True} if nesterov else {}
+    optimizer = Muon(renormalise, **options) if name == "muon" else _STOCK[name](**options)
+    optimizer.peak = schedule.peak = optimizer.add_variable((), dtype="float32", name="peak")
+    if values["weight_decay"] or name == "adamw":
+        optimizer.weight_decay = optimizer.add_variable((), dtype="float32", name="decay")
     optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
+    _clip(optimizer, values["clip_value"], values["clip_norm"])
     return optimizer
+
+
+def _clip(optimizer: keras.optimizers.Optimizer, value: float | None, norm: float | None) -> None:
+    if not (value and norm):
+        optimizer.clipvalue, optimizer.global_clipnorm = value, norm
+        return
+    # Keras applies one kind only, so the other comes first.
+    optimizer.global_clipnorm, apply = norm, optimizer.apply
+    optimizer.apply = lambda gradients, variables=None: apply(
+        [ops.clip(gradient, -value, value) for gradient in gradients], variables
+    )
+
+
+def set_dials(optimizer: keras.optimizers.Optimizer, values: Values) -> None:
+    optimizer = unwrapped(optimizer)
+    optimizer.peak.assign(values["learning_rate"])
+    if optimizer.weight_decay is not None:
+        decay = values["weight_decay"]
+        optimizer.weight_decay.assign(0.004 if decay is None else decay)
+    if isinstance(optimizer, Muon):
+        optimizer.momentum.assign(0.7 if values["momentum"] is None else values["momentum"])
+        optimizer.scale.assign(values["muon_scale"])
+
+
+def unwrapped(optimizer: keras.optimizers.Optimizer) -> keras.optimizers.Optimizer:
+    """Under float16, Keras puts it in a LossScaleOptimizer."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
+def rate_of(optimizer: keras.optimizers.Optimizer) -> keras.Variable:
+    """The variable that scales the learning rate, in one of ours or in a builder's."""
+    rate = getattr(unwrapped(optimizer), "peak", unwrapped(optimizer).learning_rate)
+    if not isinstance(rate, keras.Variable):
+        raise InputError("the model's optimizer has a schedule, so its rate cannot be changed")
+    return rate

@@ -1,5 +1,6 @@
 """Each built-in parameter, declared once. Validation and the docs' tables derive from this."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from trainables.errors import InputError, suggestion
 
 Values = Mapping[str, Any]
 
-METRICS = ("loss", "accuracy", "val_loss", "val_accuracy")
+METRICS = ("loss", "accuracy", "val_loss", "val_accuracy", "val_balanced_accuracy")
 _LAYER_NAME = re.compile(r"(\w+)_([1-9]\d{0,2})")
 
 
@@ -35,6 +36,9 @@ class Parameter:
     read_when: Reader | None = None
     # For a parameter that `<name>_<n>` sets for one layer: how many such layers there are.
     layers: tuple[str, ...] = ()
+    # No compiled step holds its value, only whether it is on, so trials can share one.
+    dial: bool = False
+    capacity: int = 0  # 1 if raising it lets the model fit more, and -1 if less
 
     @property
     def allowed(self) -> str:
@@ -71,10 +75,7 @@ class Parameter:
 
 
 def _layer_count(parameter: Parameter, values: Values) -> int:
-    count = 1
-    for name in parameter.layers:
-        count *= values[name]
-    return count
+    return math.prod(int(values[name]) for name in parameter.layers)
 
 
 def _per_layer(parameter: Parameter) -> Parameter:
@@ -103,78 +104,140 @@ def _at_least(name: str, bound: int) -> Reader:
     return Reader(f"{name} is at least {bound}", (name,), lambda v: bool(v[name] >= bound))
 
 
-_FLAT_RATE = Reader(
-    "schedule is constant and warmup is 0",
-    ("schedule", "warmup"),
-    lambda v: v.get("schedule", "constant") == "constant" and not v.get("warmup"),
-)
+def _tapers(name: str, *layers: str) -> Reader:
+    def test(values: Values) -> bool:
+        count = math.prod(values[factor] for factor in layers)
+        first = count // max(1, values[layers[0]]) + 1
+        return any(f"{name}_{n}" not in values for n in range(first, count + 1))
+
+    text = f"{layers[0]} is at least 2, and a later layer has no {name}_N"
+    return Reader(text, (*layers, f"{name}_*"), test)
+
+
+def _is_set(name: str) -> Reader:
+    return Reader(f"{name} is true", (name,), lambda v: bool(v[name]))
+
+
+def on_plateau(values: Values) -> bool:
+    """A builder has no `schedule`, so for one, plateau_patience alone turns this on."""
+    return values.get("schedule", "plateau") == "plateau" and values["plateau_patience"] is not None
+
+
+_PLATEAU = "schedule is plateau, or the model is your own"
+_MAY_PLATEAU = Reader(_PLATEAU, ("schedule",), lambda v: v.get("schedule", "plateau") == "plateau")
 _ON_PLATEAU = Reader(
-    "plateau_patience is set", ("plateau_patience",), lambda v: v["plateau_patience"] is not None
+    f"{_PLATEAU} and has plateau_patience", ("schedule", "plateau_patience"), on_plateau
 )
+_NOT_A_CYCLE = Reader("schedule is not 1cycle", ("schedule",), lambda v: v["schedule"] != "1cycle")
+_CONVOLUTIONS = ("blocks", "convs_per_block")
 
 # fmt: off
 LOOP = (
     Parameter("batch_size", int, 32, "Images in each training step", least=1),
-    Parameter("flip", bool, False, "Mirror each image left to right in every other epoch"),
-    Parameter("shift", int, 0, "Move each image by up to this many pixels each way", least=0),
+    Parameter("normalization", str, "unit",
+              "Pixels in [0, 1], in [-1, 1], or with mean 0 and variance 1 in each channel",
+              choices=("unit", "symmetric", "standard")),
+    Parameter("flip", bool, False, "Mirror each image left to right in every other pass",
+              dial=True, capacity=-1),
+    Parameter("shift", int, 0, "Move each image by up to this many pixels each way", least=0,
+              dial=True, capacity=-1),
+    Parameter("cutout", int, 0, "Grey out a square with this side in each image", least=0,
+              dial=True, capacity=-1),
     Parameter("test_flip", bool, False,
               "Average each image's output with its mirror's, in validation and in the export"),
+    Parameter("test_shift", int, 0,
+              "Likewise with two copies, moved diagonally by this many pixels", least=0),
     Parameter("patience", int, None, "Finish after this many epochs with no lower val_loss",
-              least=1),
+              least=1, dial=True),
     Parameter("plateau_patience", int, None,
               "Lower the rate after each this many epochs with no lower val_loss", least=1,
-              read_when=_FLAT_RATE),
+              read_when=_MAY_PLATEAU, dial=True),
     Parameter("plateau_factor", float, 0.1, "What a plateau multiplies the rate by", above=0,
-              below=1, read_when=_ON_PLATEAU),
+              below=1, read_when=_ON_PLATEAU, dial=True),
 )
 
 OPTIMIZATION = (
     Parameter("optimizer", str, "adam", "The update rule",
               choices=("sgd", "adam", "adamw", "rmsprop", "muon")),
-    Parameter("learning_rate", float, 1e-3, "The peak learning rate", above=0),
-    Parameter("momentum", float, None, "Unset, it is 0.7 for muon and 0 otherwise", least=0,
-              below=1, read_when=_among("optimizer", "sgd", "rmsprop", "muon")),
+    Parameter("learning_rate", float, 1e-3, "The peak learning rate", above=0, dial=True),
+    Parameter("momentum", float, None, "Unset, it is 0.7 for muon, 0.9 with nesterov, and else 0",
+              least=0, below=1, read_when=_among("optimizer", "sgd", "rmsprop", "muon")),
+    Parameter("nesterov", bool, False, "Nesterov's form of momentum",
+              read_when=_among("optimizer", "sgd")),
     Parameter("muon_scale", float, 25.0, "Muon's rate on kernels, as a multiple of learning_rate",
-              above=0, read_when=_among("optimizer", "muon")),
+              above=0, read_when=_among("optimizer", "muon"), dial=True),
     Parameter("weight_decay", float, None,
-              "Decoupled decay of kernels; unset, it is 0.004 for adamw and 0 otherwise", least=0),
-    Parameter("schedule", str, "constant", "How the rate falls to 0 by max_epochs, if at all",
-              choices=("constant", "linear", "cosine")),
-    Parameter("warmup", float, 0.0, "The share of all steps over which the rate first rises",
-              least=0, below=1),
+              "Decoupled decay of kernels; unset, it is 0.004 for adamw and else 0", least=0,
+              dial=True, capacity=-1),
+    Parameter("l1", float, 0.0, "Adds this times each kernel's sum of magnitudes to the loss",
+              least=0, capacity=-1),
+    Parameter("l2", float, 0.0, "Adds this times each kernel's sum of squares to the loss",
+              least=0, capacity=-1),
     Parameter("label_smoothing", float, 0.0, "The share of each label spread over all classes",
-              least=0, below=1),
+              least=0, below=1, dial=True, capacity=-1),
+    Parameter("clip_value", float, None, "Clip each element of the gradient to this magnitude",
+              above=0),
+    Parameter("clip_norm", float, None, "Scale the whole gradient down to this norm, after that",
+              above=0),
+    Parameter("schedule", str, "constant", "How the rate changes",
+              choices=("constant", "linear", "cosine", "power", "exponential", "piecewise",
+                       "plateau", "1cycle")),
+    Parameter("decay_epochs", float, None, "The schedule's time scale; unset, half of max_epochs",
+              above=0, read_when=_among("schedule", "power", "exponential", "piecewise")),
+    Parameter("decay_factor", float, 0.1, "What decay_epochs multiply the rate by", above=0,
+              below=1, read_when=_among("schedule", "exponential", "piecewise")),
+    Parameter("warmup", float, 0.0, "The share of all steps over which the rate first rises",
+              least=0, below=1, read_when=_NOT_A_CYCLE),
 )
 
-_LAYERS = (
+LAYERS = (
     Parameter("activation", str, "relu", "The hidden layers' activation",
-              choices=("relu", "leaky_relu", "elu", "gelu", "silu", "tanh", "sigmoid")),
-    Parameter("dropout", float, 0.0, "Dropout before each dense layer", least=0, below=1),
-    Parameter("blocks", int, 3, "Blocks of convolutions, each with one 2x2 pooling", least=1),
+              choices=("relu", "leaky_relu", "elu", "selu", "gelu", "silu", "tanh", "sigmoid")),
+    Parameter("dropout", float, 0.0, "Dropout before each dense layer", least=0, below=1,
+              capacity=-1),
+)
+
+DENSE = (
+    Parameter("dense_layers", int, 1, "Hidden dense layers", least=0, capacity=1),
+    _per_layer(Parameter("units", int, 128, "Units in each hidden dense layer", least=1,
+                         layers=("dense_layers",), capacity=1)),
+    Parameter("taper", float, 1.0, "Each dense layer's units, as a multiple of the one before",
+              above=0, read_when=_tapers("units", "dense_layers"), capacity=1),
+    Parameter("initializer", str, "glorot_uniform", "How kernels start",
+              choices=("glorot_uniform", "glorot_normal", "he_uniform", "he_normal",
+                       "lecun_uniform", "lecun_normal", "orthogonal")),
+    Parameter("batch_norm", bool, False, "Batch normalisation in each hidden layer"),
+    Parameter("batch_norm_position", str, "before", "Its side of the activation",
+              choices=("before", "after"), read_when=_is_set("batch_norm")),
+    Parameter("input_batch_norm", bool, False, "Batch normalisation of the input"),
 )
 
 _CNN = (
-    Parameter("convs_per_block", int, 1, "Convolutions in each block", least=1),
+    Parameter("blocks", int, 3, "Blocks of convolutions, each with one 2x2 pooling", least=1,
+              capacity=1),
+    Parameter("convs_per_block", int, 1, "Convolutions in each block", least=1, capacity=1),
     _per_layer(Parameter("width", int, 32, "Filters in each convolution", least=1,
-                         layers=("blocks", "convs_per_block"))),
-    Parameter("kernel_size", int, 3, "The side of each convolution's kernel", least=1),
+                         layers=_CONVOLUTIONS, capacity=1)),
+    Parameter("growth", float, 1.0, "Each block's filters, as a multiple of the one before",
+              above=0, read_when=_tapers("width", *_CONVOLUTIONS), capacity=1),
+    _per_layer(Parameter("kernel_size", int, 3, "The side of each convolution's kernel", least=1,
+                         layers=_CONVOLUTIONS)),
+    _per_layer(Parameter("stride", int, 1, "Each convolution's stride", least=1,
+                         layers=_CONVOLUTIONS)),
     Parameter("padding", str, "same", "valid leaves convolutions unpadded",
               choices=("same", "valid")),
-    Parameter("pooling", str, "max", "The kind of pooling", choices=("max", "average")),
+    Parameter("pooling", str, "max", "The kind of pooling", choices=("max", "average", "none")),
     Parameter("inner_activation", bool, True, "Activate between the convolutions of a block",
               read_when=_at_least("convs_per_block", 2)),
-    Parameter("batch_norm", bool, False, "Batch normalisation before each activation"),
-    Parameter("dense_layers", int, 1, "Hidden dense layers", least=0),
-    _per_layer(Parameter("units", int, 128, "Units in each hidden dense layer", least=1,
-                         layers=("dense_layers",))),
 )
 
 _FAST_CNN = (
-    Parameter("width", int, 32, "Filters in the first block", least=1),
+    Parameter("blocks", int, 3, "Blocks of two convolutions", least=1, capacity=1),
+    Parameter("width", int, 32, "Filters in the first block", least=1, capacity=1),
     Parameter("growth", float, 2.0, "Filters in the later blocks, as a multiple of width",
-              above=0, read_when=_at_least("blocks", 2)),
+              above=0, read_when=_at_least("blocks", 2), capacity=1),
     Parameter("stem_stride", int, 1, "The whitening layer's stride; 2 quarters the arithmetic",
-              least=1),
+              least=1, capacity=-1),
 )
 # fmt: on
 
@@ -198,12 +261,14 @@ class Parameters:
 
 
 MODELS = {
-    "cnn": Parameters(*_LAYERS, *_CNN, *OPTIMIZATION, *LOOP),
+    "mlp": Parameters(*LAYERS, *DENSE, *OPTIMIZATION, *LOOP, dense_layers=2, plateau_patience=2),
+    "cnn": Parameters(*_CNN, *LAYERS, *DENSE, *OPTIMIZATION, *LOOP, plateau_patience=2),
     "fast_cnn": Parameters(
-        *_LAYERS,
         *_FAST_CNN,
+        *LAYERS,
         *OPTIMIZATION,
         *LOOP,
+        plateau_patience=2,
         optimizer="muon",
         learning_rate=1e-2,
         muon_scale=5.0,

@@ -1,48 +1,35 @@
 """A recipe turns a trial's values into a Keras model, and says how to fit it."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
 
 import keras
+from keras import ops
 
 from trainables import optimizers
-from trainables.batches import Encoding, EvaluationBatches, TrainingBatches, steps_per_epoch
+from trainables.batches import Encoding, steps_per_epoch, training_sample
 from trainables.data.images import DataShape
 from trainables.data.splits import SearchData
-from trainables.models import cnn, fast_cnn
+from trainables.models import cnn, fast_cnn, mlp
 from trainables.parameters import MODELS, Values
+from trainables.schedules import Schedule
 
-_WHITENING_PIXELS = 1_000_000
+if TYPE_CHECKING:
+    from trainables.builders.fit_override import FitOverride
+
+_BUILDERS = {"mlp": mlp.build, "cnn": cnn.build, "fast_cnn": fast_cnn.build}
 
 
 class Recipe(ABC):
     values: Values  # holds at least the loop's parameters
-    _feeds: Sequence[Callable[[Any], Any]] = ()
+    override: FitOverride | None = None
 
     @abstractmethod
     def build(self, shape: DataShape) -> tuple[keras.Model, Encoding]:
         """The untrained model and the form of its input. Export calls this, and has no data."""
-
-    @abstractmethod
-    def prepare(self, model: keras.Model, data: SearchData, max_epochs: int) -> None:
-        """Make the model ready to train."""
-
-    def fit(
-        self, model: keras.Model, train: TrainingBatches, validation: EvaluationBatches
-    ) -> Mapping[str, float]:
-        """Fit one epoch, and return its metrics."""
-        epochs = {"initial_epoch": train.epoch - 1, "epochs": train.epoch}
-        # With test_flip the classifier validates, so Keras need not.
-        parts = [train] if self.values["test_flip"] else [train, validation]
-        if keras.backend.backend() == "tensorflow":
-            from trainables.tensorflow_only import Feed
-
-            self._feeds = self._feeds or [Feed(part) for part in parts]
-            parts = [feed(part) for feed, part in zip(self._feeds, parts, strict=True)]
-        held_out = parts[1] if parts[1:] else None
-        history = model.fit(parts[0], validation_data=held_out, shuffle=False, verbose=0, **epochs)
-        return last_metrics(history)
 
 
 def last_metrics(history: keras.callbacks.History) -> dict[str, float]:
@@ -51,23 +38,38 @@ def last_metrics(history: keras.callbacks.History) -> dict[str, float]:
 
 class BuiltIn(Recipe):
     def __init__(self, name: str, params: Values) -> None:
-        self._fast = name == "fast_cnn"
+        self._name = name
         self.values = MODELS[name].with_defaults(params)
 
+    @property
+    def structure(self) -> Hashable:
+        """Equal for recipes whose models and compiled steps are."""
+        dials = {name for name, p in MODELS[self._name].declared.items() if p.dial}
+        dials |= {"momentum"} if self.values["optimizer"] == "muon" else set()
+        held = ((name, bool(v) if name in dials else v) for name, v in self.values.items())
+        return self._name, frozenset(held)
+
     def build(self, shape: DataShape) -> tuple[keras.Model, Encoding]:
-        model = (fast_cnn if self._fast else cnn).build(self.values, shape)
+        model = _BUILDERS[self._name](self.values, shape)
         return model, Encoding(shape.image, one_hot=len(shape.class_names))
 
-    def prepare(self, model: keras.Model, data: SearchData, max_epochs: int) -> None:
-        if self._fast:
-            height, width, _ = data.shape.image
-            stride = 1 + len(data.train) * height * width // _WHITENING_PIXELS
-            fast_cnn.initialise(model, data.train.take(slice(None, None, stride)))
-        steps = steps_per_epoch(len(data.train), self.values["batch_size"]) * max_epochs
+    def initialise(self, model: keras.Model, encoding: Encoding, data: SearchData) -> None:
+        if self._name == "fast_cnn":
+            fast_cnn.initialise(model, encoding.images(training_sample(data)))
+
+    def compile(self, model: keras.Model, data: SearchData, max_epochs: int) -> None:
+        steps = steps_per_epoch(data, self.values["batch_size"])
+        schedule = Schedule(self.values, steps, max_epochs)
+        metrics = [keras.metrics.CategoricalAccuracy("accuracy")]
+        # With smoothing or a penalty in it, the loss could not be compared between trials.
+        if any(self.values[name] for name in ("label_smoothing", "l1", "l2")):
+            metrics.append(keras.metrics.MeanMetricWrapper(_plain_loss, name="plain_loss"))
         model.compile(
-            optimizers.build(self.values, steps, renormalise=self._fast),
-            keras.losses.CategoricalCrossentropy(
-                from_logits=True, label_smoothing=self.values["label_smoothing"]
-            ),
-            metrics=[keras.metrics.CategoricalAccuracy("accuracy")],
+            optimizers.build(self.values, schedule, renormalise=self._name == "fast_cnn"),
+            keras.losses.CategoricalCrossentropy(from_logits=True),
+            metrics=metrics,
         )
+
+
+def _plain_loss(smoothed: Any, logits: Any) -> Any:
+    return ops.sparse_categorical_crossentropy(ops.argmax(smoothed, -1), logits, from_logits=True)

@@ -16,6 +16,7 @@ from cluster.runner.trial import restore
 from cluster.runner.workshop import Job, Workshop
 from cluster.store import checkpoints
 from cluster.store.records import Trial, Winner
+from trainables.repeats import places
 
 _SAMPLE_IMAGES = 48
 
@@ -26,10 +27,12 @@ def score_winner(job: Job, trial: Trial, epoch: int) -> Winner:
 
     workshop = Workshop(job)
     assert workshop.data
-    cached, data = workshop.data
+    cached, (data, *_) = workshop.data
     model = _model(workshop, trial, epoch)
     predicted = predict(model, data.validation.images)
-    recorded = trial.epochs[epoch - 1].metrics.get("val_accuracy")
+    recorded = (last := trial.epochs[epoch - 1], (last.each or [last.metrics])[0])[1].get(
+        "val_accuracy"
+    )
     _require_faithful(recorded, predicted.argmax(axis=1) == data.validation.labels)
     wrong = np.flatnonzero(predicted.argmax(axis=1) != data.validation.labels)[:_SAMPLE_IMAGES]
     arrays: dict[str, Any] = {
@@ -71,11 +74,15 @@ def export(job: Job, trial: Trial, epoch: int, target: Path) -> None:
 
 def _model(workshop: Workshop, trial: Trial, epoch: int) -> Any:
     from trainables.exported import assemble
+    from trainables.exported import restore as restore_model
 
     assert workshop.run.data
     with _checkpoint(workshop, trial, epoch) as directory:
         recipe = workshop.recipe(trial, workshop.choices(trial))
-        return assemble(recipe, workshop.run.data.shape, directory, workshop.config.seed)
+        shape = workshop.run.data.shape
+        return assemble(
+            *restore_model(recipe, shape, directory, workshop.config.seed), recipe.values, shape
+        )
 
 
 @contextmanager
@@ -90,7 +97,7 @@ def _checkpoint(workshop: Workshop, trial: Trial, epoch: int) -> Iterator[Path]:
                     f"trial {trial.number} has no intact checkpoint, and training it again "
                     f"failed {error}"
                 ) from error
-            trainable = workshop.trainable(trial, workshop.choices(trial))
+            trainable = workshop.trainables(trial, workshop.choices(trial))
             restore(workshop, trainable, trial, epoch)
             trainable.save(directory)
-        yield directory
+        yield places(directory, workshop.config.trainings)[0]

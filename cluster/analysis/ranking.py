@@ -16,6 +16,7 @@ class Result:
     epochs: int
     best_epoch: int | None
     score: float | None
+    spread: float | None  # the score's standard deviation over repeats and folds
     history: list[dict[str, float | None]]
     reason: str | None
 
@@ -28,6 +29,7 @@ class Result:
             epochs=len(trial.epochs),
             best_epoch=trial.best_epoch(objective),
             score=trial.score(objective),
+            spread=trial.spread(objective),
             history=[epoch.metrics for epoch in trial.epochs],
             reason=trial.reason,
         )

@@ -199,3 +199,16 @@ def export(study: str, output: str, rank: int, force: bool) -> None:
 
     chosen = export(study, output, rank, force)
     click.echo(f"Wrote {output}: trial {chosen.trial} after epoch {chosen.best_epoch}")
+
+
+@main.command("lr-find")
+@_takes_config
+@click.option("--steps", default=300, show_default=True, help="Steps from a rate of 1e-7 to 10.")
+def lr_find(config: str, overrides: dict[str, Any], steps: int) -> None:
+    """Plot the loss against a rising learning rate, and suggest a range to search."""
+    from cluster import study
+    from cluster.cli import display, text
+
+    with display.for_stderr() as observer:
+        found = study.lr_find(config, overrides, observer, steps=steps)
+    click.echo(text.rate_test(found))

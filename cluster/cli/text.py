@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,7 +14,7 @@ from trainables.credentials import without_login
 
 if TYPE_CHECKING:
     from cluster.config.schema import Objective
-    from cluster.study import Outcome, Plan, Result, Status
+    from cluster.study import Outcome, Plan, RateTest, Result, Status
 
 _LEADERS = 10
 
@@ -39,6 +40,11 @@ def score(number: float | None) -> str:
     if number is None:
         return "-"
     return f"{number:.4f}" if 0.01 <= abs(number) < 1e5 else f"{number:.4g}"
+
+
+def scored(result: Result) -> str:
+    spread = "" if result.spread is None else f" ± {result.spread:.2g}"
+    return score(result.score) + spread
 
 
 def duration(seconds: float) -> str:
@@ -71,7 +77,7 @@ def table(results: Sequence[Result], objective: Objective, ranks: Iterable[int])
                 str(result.trial),
                 result.status,
                 str(result.epochs),
-                score(result.score),
+                scored(result),
                 *params,
             ]
         )
@@ -104,7 +110,7 @@ def outcome(ended: Outcome) -> str:
         leaderboard(ended.results, objective, _LEADERS),
         "",
         f"Winner: trial {winner.trial} of {len(ended.results)}, with {printable(objective.metric)} "
-        f"{score(winner.score)} after epoch {winner.best_epoch}",
+        f"{scored(winner)} after epoch {winner.best_epoch}",
     ]
     if ended.test_accuracy is not None:
         lines.append(f"Test accuracy: {ended.test_accuracy:.4f}")
@@ -174,6 +180,7 @@ def plan(checked: Plan) -> str:
             f"{rungs}; survivors train to {search.max_epochs}",
         ),
         ("epochs", f"about {checked.epochs} planned, at most {checked.trials * search.max_epochs}"),
+        *([("trainings", f"{config.trainings} for each trial")] if config.trainings > 1 else []),
         (
             "workers",
             f"{shares.workers} on {config.backend}, each with {each}",
@@ -194,3 +201,21 @@ def plan(checked: Plan) -> str:
             )
         )
     return columns([[printable(without_login(cell)) for cell in row] for row in rows])
+
+
+def rate_test(found: RateTest) -> str:
+    points = list(zip(found.rates, found.losses, strict=True))
+    shown = points[:: -max(1, len(points) // 30)][::-1]
+    nearest = min((rate for rate, _ in shown), key=lambda r: abs(math.log(r / found.suggested)))
+    low, span = min(found.losses), 1.2 * (found.losses[0] - min(found.losses))
+    rows = [("rate", "loss", "")]
+    for rate, loss in shown:
+        bar = "#" * (1 + round(49 * min(1, (loss - low) / span)))
+        rows.append((f"{rate:.1e}", f"{loss:.4g}", bar + "  <- suggested" * (rate == nearest)))
+    least, most = found.range
+    tested = ", ".join(f"{printable(name)} {value(item)}" for name, item in found.params.items())
+    return (
+        f"{columns(rows)}\n\nTested with {tested or 'the defaults'}\n"
+        f"Suggested rate: {found.suggested:g}\nPaste into space:\n"
+        f"  {printable(found.name)}: {{min: {least:g}, max: {most:g}, log: true}}"
+    )

@@ -56,6 +56,8 @@ def load(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Conf
         # A misspelt key also causes a missing one, and the misspelling is the news.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise InputError(_explain(first)) from None
+    if config.data and config.data.folds and "validation" in config.data.model_fields_set:
+        raise InputError("data.validation: with data.folds, each fold validates in turn; remove it")
     return _conform(config)
 
 
@@ -125,7 +127,7 @@ def _conform(config: Config) -> Config:
     if config.model not in MODELS:
         return config
     if (metric := config.objective.metric) not in METRICS:
-        hint = suggestion(metric, METRICS)
+        hint = f"choose from {', '.join(METRICS)}"
         raise InputError(f"objective.metric: {config.model} does not report {metric}; {hint}")
     builtin.require_known(config.space, MODELS[config.model], config.model)
     return config.model_copy(update={"space": builtin.conform(config.space, MODELS[config.model])})

@@ -8,9 +8,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 
 from cluster.space.domains import Domain, Section
 from trainables.errors import suggestion
+from trainables.locations import below
 from trainables.parameters import APPLICATIONS, MODELS
 
 MOST_TRIALS = 1_000_000
+MOST_REPEATS = 100
 DEFAULT_TRIALS = 32
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = r"\s*(\d+(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)"
@@ -50,6 +52,13 @@ def _gpu_share(gpus: float) -> float:
     return gpus
 
 
+def _sides(size: Any) -> Any:
+    sides = list(map(_whole, size if isinstance(size, list) else [size, size]))
+    if len(sides) != 2 or not all(type(side) is int and 1 <= side <= 4096 for side in sides):
+        raise ValueError(f"got {size!r}; give one side or [height, width], from 1 to 4096 pixels")
+    return sides
+
+
 def _auto(value: Any) -> Any:
     return None if _spelling(value) == "auto" else value
 
@@ -58,19 +67,27 @@ _Word = BeforeValidator(_spelling)
 _Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]
 _Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
 _Text = Annotated[str, Field(min_length=1)]
+_Dataset = Literal["cifar10", "cifar100", "mnist", "fashion_mnist", "digits"]
 
 
 class Data(Section):
-    dataset: Annotated[Literal["cifar10", "digits"], _Word] | None = None
+    dataset: Annotated[_Dataset, _Word] | None = None
     path: _Text | None = None
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    folds: Annotated[_Count, Field(ge=2, le=MOST_REPEATS)] | None = None
     limit: _Count | None = None
+    image_size: Annotated[list[int], BeforeValidator(_sides)] | None = None
+    epochs_per_pass: Annotated[_Count, Field(le=1000)] = 1
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not (self.dataset or self.path):
             raise ValueError("give dataset (such as cifar10) or path")
         return self
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        return (self.image_size[0], self.image_size[1]) if self.image_size else None
 
 
 class Objective(Section):
@@ -106,6 +123,7 @@ class Search(Section):
     max_epochs: Annotated[_Count, Field(le=10_000)] = 9
     min_epochs: _Count = 1
     reduction: Annotated[_Count, Field(ge=2)] = 3
+    repeats: Annotated[_Count, Field(le=MOST_REPEATS)] = 1
     time_limit: _Duration | None = None
     epoch_timeout: _Duration | None = None
     worker_timeout: _Duration = 30.0
@@ -161,7 +179,16 @@ class Config(Section):
             raise ValueError("data: a model needs images; add data: {dataset: cifar10} or a path")
         if self.trainable and self.precision != "auto":
             raise ValueError("precision: a trainable sets its own; remove the key")
+        if self.trainable and self.data and self.data.epochs_per_pass > 1:
+            raise ValueError("data.epochs_per_pass: a trainable sets its own; remove the key")
+        if self.trainings > MOST_REPEATS:
+            raise ValueError(f"search.repeats x data.folds is over the limit of {MOST_REPEATS}")
         return self
+
+    @property
+    def trainings(self) -> int:
+        """How many times each trial is trained: once for each repeat and fold."""
+        return self.search.repeats * ((self.data and self.data.folds) or 1)
 
     @property
     def code(self) -> tuple[str, str] | None:
@@ -179,10 +206,7 @@ class Config(Section):
 
     @property
     def location(self) -> str:
-        base, mark, options = (
-            self.storage.partition("?") if "://" in self.storage else (self.storage, "", "")
-        )
-        return f"{base.rstrip('/')}/{self.name}{mark}{options}"
+        return below(self.storage, self.name)
 
 
 def split_reference(reference: str) -> tuple[str, str] | None:

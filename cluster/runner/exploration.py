@@ -19,8 +19,9 @@ from cluster.space.grid import Branch, axis_size
 from trainables.batches import EvaluationBatches, TrainingBatches
 from trainables.builders.hyperparameters import AskingHyperParameters
 from trainables.builders.recipe import Built
-from trainables.classifier import Classifier, fresh_session
+from trainables.classifier import Classifier
 from trainables.data.splits import SearchData
+from trainables.engine import fresh_session
 from trainables.errors import InputError
 from trainables.hardware import Hardware
 from trainables.parameters import APPLICATIONS
@@ -155,9 +156,10 @@ class Explorer:
         if recipe.override:
             recipe.override.dry = True
             recipe.hp.read.clear()
-            train = TrainingBatches(self._data.train, encoding, recipe.values, 0, 1)
+            train = TrainingBatches(self._data, encoding, recipe.values, 0, 1)
+            validation = EvaluationBatches(self._data.validation, encoding)
             try:
-                recipe.fit(model, train, EvaluationBatches(self._data.validation, encoding))
+                recipe.override.fit(model, train, validation, recipe.values["batch_size"])
             except InputError as error:
                 raise self._blame(error) from error
             except Exception:  # the override may read the history, which a dry fit lacks

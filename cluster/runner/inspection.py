@@ -1,26 +1,23 @@
 """Tries the user's code before any cluster starts. It runs in a process of its own."""
 
 import inspect
-from pathlib import Path
 from typing import Any
 
 from cluster.config.schema import Config
 from cluster.runner import sources
 from cluster.store.records import Findings
-from trainables import user_code
 from trainables.errors import InputError
 
 
 def inspect_code(config: Config, precision: str) -> Findings:
-    file = Path(config.code[0]) if config.code else None
-    root, source = (file.parent, user_code.collect(file)) if file else (Path(), {})
+    root, source = sources.user_files(config)
     if config.trainable:
         _require_protocol(sources.load_code(config, root, source, None))
         return Findings(precision=precision)
     from cluster.runner.exploration import Explorer
 
     assert config.data
-    _, data = sources.load_data(config.data, config.seed, sources.silent)
+    _, (data, *_) = sources.load_data(config.data, config.seed, sources.silent)
     builder = sources.load_code(config, root, source, data.shape)
     explorer = Explorer(config, builder, data, [root / name for name in source])
     return Findings(

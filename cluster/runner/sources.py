@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cluster.config.schema import Config, Data
 from cluster.space.builtin import blaming
 from trainables import user_code
-from trainables.data import cache, named, parquet, splits
+from trainables.data import cache, finding, splits
 from trainables.data.images import DataShape, Progress, Source
 from trainables.parameters import APPLICATIONS
 
@@ -19,17 +20,27 @@ def silent(label: str, done: int, total: int) -> None:
 
 def find_data(data: Data) -> Source:
     with blaming("data.path"):
-        return parquet.find(data.path) if data.path else named.find(data.dataset or "")
+        return finding.find(data.dataset, data.path, data.size)
 
 
 def load_data(
     data: Data, seed: int, progress: Progress, source: Source | None = None
-) -> tuple[cache.Cached, splits.SearchData]:
+) -> tuple[cache.Cached, list[splits.SearchData]]:
+    """The images, and their division for each fold."""
     source = source or find_data(data)
     with blaming("data.path" if data.path else "data.dataset"):
         cached = cache.fetch(source, progress)
     with blaming("data"):
-        return cached, splits.split(cached, data.validation, data.limit, seed)
+        folds = splits.split(cached, splits.Cut(data.validation, data.folds, data.limit, seed))
+    return cached, [replace(fold, epochs_per_pass=data.epochs_per_pass) for fold in folds]
+
+
+def user_files(config: Config) -> tuple[Path, dict[str, bytes]]:
+    """The folder of the user's code, and its files as they are now."""
+    if not config.code:
+        return Path(), {}
+    with blaming("model" if config.model else "trainable"):
+        return Path(config.code[0]).parent, user_code.collect(Path(config.code[0]))
 
 
 def load_code(

@@ -17,8 +17,8 @@ from cluster.store import checkpoints
 from cluster.store.directory import Attempt
 from cluster.store.records import Epoch, Trial
 from trainables.credentials import redact
-from trainables.errors import InputError
-from trainables.protocol import Trainable
+from trainables.errors import InfeasibleError, InputError
+from trainables.repeats import Repeats
 from trainables.user_code import describe
 
 
@@ -27,7 +27,7 @@ class TrialRunner:
         self._workshop, self._store, self._config = workshop, workshop.store, workshop.config
         self._attempt = Attempt(self._store, workshop.run.number, number)
         self._choices = workshop.choices(self._attempt.trial)
-        self._trainable: Trainable | None = None
+        self._trainable: Repeats | None = None
         # Still marked running: its worker died, perhaps before reporting an epoch at a rung.
         self._must_report = self._attempt.trial.status == "running"
 
@@ -51,6 +51,9 @@ class TrialRunner:
             after, checkpoint = self._train()
         except StudyError:
             raise
+        except InfeasibleError as error:
+            self._commit(self.trial.but(status="failed", reason=str(error), infeasible=True))
+            return
         except Exception as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise StudyError(f"the disk of {self._workshop.worker} is full") from error
@@ -72,12 +75,13 @@ class TrialRunner:
         limit = self._config.search.epoch_timeout
         if self._trainable is None:
             with deadline(limit and limit * epoch, self._time_out):  # it may rebuild each epoch
-                self._trainable = self._workshop.trainable(self.trial, self._choices)
+                self._trainable = self._workshop.trainables(self.trial, self._choices)
                 restore(self._workshop, self._trainable, self.trial, epoch - 1)
         with deadline(limit, self._time_out):
-            metrics = self._checked(self._trainable.train_epoch(epoch))
+            each = list(map(self._checked, self._trainable.train_epoch(epoch)))
             record = Epoch(
-                metrics=metrics,
+                metrics=_mean(each),
+                each=each if each[1:] else [],
                 seconds=time.time() - started,
                 ended=time.time(),
                 worker=self._workshop.worker,
@@ -115,7 +119,7 @@ class TrialRunner:
                 )
         if epoch >= self._config.search.max_epochs:
             return trial.but(status="completed")
-        if getattr(self._trainable, "should_stop", bool)():
+        if self._trainable and self._trainable.should_stop():
             return trial.but(status="completed", reason=f"finished early, after epoch {epoch}")
         return trial
 
@@ -138,11 +142,19 @@ class TrialRunner:
         checkpoints.discard(self._store, before, after, self._config.objective)
 
 
+def _mean(each: list[dict[str, float | None]]) -> dict[str, float | None]:
+    columns = {name: [metrics.get(name) for metrics in each] for name in each[0]}
+    return {
+        name: None if None in values else math.fsum(filter(None, values)) / len(values)
+        for name, values in columns.items()
+    }
+
+
 def missing_metric(wanted: str, metrics: Mapping[str, Any]) -> str:
     return f"objective.metric: {wanted} is not reported; choose from {', '.join(map(str, metrics))}"
 
 
-def restore(workshop: Workshop, trainable: Trainable, trial: Trial, epoch: int) -> None:
+def restore(workshop: Workshop, trainable: Repeats, trial: Trial, epoch: int) -> None:
     """Bring a new trainable to its state after `epoch`, training where checkpoints are missing."""
     best = trial.but(status="paused").best_epoch(workshop.config.objective) or 0
     start = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -23,6 +24,7 @@ from trainables.data.splits import SearchData
 from trainables.errors import InputError
 from trainables.hardware import Hardware, thread_limits
 from trainables.protocol import Trainable, TrialContext
+from trainables.repeats import Repeats, seed_of
 
 if TYPE_CHECKING:
     from cluster.runner.choices import Choices
@@ -61,15 +63,15 @@ class Workshop:
             import_module("trainables.classifier")  # here, so that it counts against no epoch
 
     @cached_property
-    def data(self) -> tuple[Cached, SearchData] | None:
+    def data(self) -> tuple[Cached, list[SearchData]] | None:
         if self.config.data is None or self.run.data is None:
             return None
         data = self.config.data.model_copy(update={"path": self._job.data_path})
         lent = images.lent(self.store, self.run.data) if self._job.borrows_data else None
-        cached, splits = sources.load_data(data, self.config.seed, sources.silent, lent)
+        cached, folds = sources.load_data(data, self.config.seed, sources.silent, lent)
         if cached.fingerprint != self.run.data.fingerprint:
             raise InputError(f"{data.path or data.dataset} holds other images than the study's")
-        return cached, splits
+        return cached, folds
 
     def choices(self, trial: Trial) -> Choices | None:
         if not self.config.has_builder:
@@ -89,16 +91,26 @@ class Workshop:
         hp = AskingHyperParameters(choices, self.config.space)
         return Built(self._code, hp, choices.loop, self.config.objective.metric)
 
-    def trainable(self, trial: Trial, choices: Choices | None) -> Trainable:
-        data = self.data[1] if self.data else None
-        seed, max_epochs = self.config.seed, self.config.search.max_epochs
-        if self.config.trainable or data is None:
+    def trainables(self, trial: Trial, choices: Choices | None) -> Repeats:
+        """The trial, once for each repeat and fold."""
+        folds: Sequence[SearchData | None] = self.data[1] if self.data else [None]
+        repeats = range(trial.first_repeat, trial.first_repeat + self.config.search.repeats)
+        contexts = (
+            TrialContext(seed_of(self.config.seed, repeat), self.config.search.max_epochs, data)
+            for repeat in repeats
+            for data in folds
+        )
+        return Repeats([self.trainable(trial, choices, context) for context in contexts])
+
+    def trainable(self, trial: Trial, choices: Choices | None, context: TrialContext) -> Trainable:
+        if self.config.trainable or context.data is None:
             params = trial.model_copy(deep=True).params  # the user's code may change them
-            custom: Trainable = self._code(params, TrialContext(seed, max_epochs, data))
+            custom: Trainable = self._code(params, context)
             return custom
         from trainables.classifier import Classifier
 
-        return Classifier(self.recipe(trial, choices), data, self._hardware, seed, max_epochs)
+        recipe = self.recipe(trial, choices)
+        return Classifier(recipe, context.data, self._hardware, context.seed, context.max_epochs)
 
     @cached_property
     def _hardware(self) -> Hardware:
@@ -121,7 +133,7 @@ class Workshop:
             if gpus > 1:
                 raise InputError("a trial on several GPUs needs KERAS_BACKEND=tensorflow")
             return ()
-        from trainables.tensorflow_only import claim_gpus
+        from trainables.tensorflow_only.devices import claim_gpus
 
         if len(devices := claim_gpus(memory)) < gpus:
             raise InputError(

@@ -77,6 +77,16 @@ class Choice(_Conditional):
         """A few values that between them show what the parameter can do."""
         return list(self.values)
 
+    def middle(self) -> Any:
+        """The middle one of numbers, and otherwise the first."""
+        return sorted(self.numbers)[len(self.numbers) // 2] if self.numbers else self.values[0]
+
+    @property
+    def numbers(self) -> list[float]:
+        """The values, if all are numbers."""
+        numbers = [v for v in self.values if isinstance(v, int | float) and not isinstance(v, bool)]
+        return numbers if len(numbers) == self.size else []
+
     def __str__(self) -> str:
         return ", ".join(v if isinstance(v, str) else json.dumps(v) for v in self.values)
 
@@ -178,6 +188,10 @@ class Range(_Conditional):
         if self.size is None:
             return [self.min, (self.min + self.max) / 2, self.max]
         return [self.at(index) for index in sorted({0, self.size // 2, self.size - 1})]
+
+    def middle(self) -> Any:
+        halfway = math.sqrt(self.min * self.max) if self.log else (self.min + self.max) / 2
+        return self.nearest(self.mirrored(halfway))
 
     def shortfall(self) -> str | None:
         """A warning if the steps never reach the far bound."""

@@ -1,5 +1,6 @@
 """What the store holds about runs, trials and the winner."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -24,6 +25,8 @@ class Epoch(Record):
     ended: float
     worker: str
     attempt: str
+    # With repeats or folds, `metrics` is the mean of these.
+    each: list[dict[str, float | None]] = []
 
 
 class Trial(Record):
@@ -34,6 +37,8 @@ class Trial(Record):
     epochs: list[Epoch] = []
     passed: int = 0  # it has passed every rung up to this epoch
     suspect: bool = False  # it failed in a streak, so the next run tries it again
+    infeasible: bool = False  # it failed because no model has its values
+    first_repeat: int = 0  # above 0 only in a confirmation, whose seeds must be fresh
     worker: str | None = None
     reason: str | None = None
     traceback: str | None = None
@@ -70,6 +75,12 @@ class Trial(Record):
     def score(self, objective: Objective) -> float | None:
         best = self.best_epoch(objective)
         return self.epochs[best - 1].metrics[objective.metric] if best else None
+
+    def spread(self, objective: Objective) -> float | None:
+        """The standard deviation of the score over repeats and folds."""
+        best = self.best_epoch(objective)
+        each = self.epochs[best - 1].each if best else []
+        return statistics.stdev(one[objective.metric] or 0 for one in each) if each else None
 
     def standing(self, objective: Objective) -> tuple[float, int, int]:
         """Sorts best first. Of equal scores, the trial that trained longer is the better known."""

@@ -49,7 +49,11 @@ def _identity(config: Config, data: DataSummary | None) -> dict[str, str]:
         "seed": config.seed,
         "search.scheduler": search.scheduler,
         "search.max_epochs": search.max_epochs,
+        "search.repeats": search.repeats,
     }
+    if config.data:
+        identity["data.folds"] = config.data.folds or "not set"
+        identity["data.epochs_per_pass"] = config.data.epochs_per_pass
     if ladder(search):
         identity |= {"search.min_epochs": search.min_epochs, "search.reduction": search.reduction}
     if data:

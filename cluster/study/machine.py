@@ -3,13 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 
-import psutil
-
 from cluster.backends.capacity import Node, gpu_share
 from cluster.config.schema import Config
 from trainables.data.images import DataShape
 from trainables.errors import InputError
-from trainables.hardware import thread_limits, visible_gpus
+from trainables.hardware import free_memory, thread_limits, visible_gpus
 from trainables.parameters import MODELS
 
 _WORKER_BYTES = 1.2e9  # TensorFlow with a small CNN
@@ -61,6 +59,6 @@ def share_out(config: Config, shape: DataShape | None) -> Shares:
             f"resources.workers is {asked.workers}, but the GPUs have room for {room}; "
             "lower resources.gpus to share each card"
         )
-    memory_slots = max(1, int(psutil.virtual_memory().available / _WORKER_BYTES))
+    memory_slots = max(1, int(free_memory() / _WORKER_BYTES))
     workers = asked.workers or min(node.slots(asked.cpus, gpus), memory_slots)
     return Shares(workers, asked.cpus, gpus, devices)

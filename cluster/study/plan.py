@@ -22,7 +22,6 @@ from cluster.store.records import DataSummary, Findings, Run
 from cluster.study import changes, machine, starting_points
 from cluster.study.observer import Observer
 from cluster.study.venues import Venue
-from trainables import user_code
 from trainables.credentials import without_login
 from trainables.data import cache
 from trainables.errors import InputError
@@ -74,8 +73,7 @@ def check(
 def make_plan(config: Config, venue: Venue, observer: Observer, download: bool) -> Plan:
     if not config.has_builder:  # the whole space is known, so refuse it before reading any data
         _trial_cap(config, _space(config, {}), None)
-    with builtin.blaming("model" if config.model else "trainable"):
-        source = user_code.collect(Path(config.code[0])) if config.code else {}
+    _, source = sources.user_files(config)
     with builtin.blaming("storage"):
         store = Store(config.location)
         last = _last_run(store)
@@ -115,7 +113,7 @@ def _summarise_data(config: Config, observer: Observer, download: bool) -> DataS
     remote = not config.data.path and config.data.dataset != "digits"
     if remote and not download and not cache.entry(sources.find_data(config.data)).exists():
         return None
-    cached, splits = sources.load_data(config.data, config.seed, observer.working)
+    cached, (splits, *_) = sources.load_data(config.data, config.seed, observer.working)
     return DataSummary(
         fingerprint=cached.fingerprint,
         shape=cached.shape,

@@ -1,8 +1,13 @@
 import json
 
+import numpy as np
 import pytest
 from moto.server import ThreadedMotoServer
 from pyarrow import fs
+
+from cluster.config.schema import Data
+from cluster.runner.sources import load_data, silent
+from tests.support import encoded
 
 
 @pytest.fixture
@@ -33,3 +38,14 @@ def test_a_study_on_s3_runs_on_both_backends_and_holds_no_credentials(project, b
     stored = b"".join(s3.open_input_stream(f.path).read() for f in listing if f.is_file)
     assert b"chatter from the trainable" in stored
     assert b"secret+key" not in stored + shown.encode()
+
+
+def test_a_folder_of_images_is_read_from_s3(bucket):
+    s3, options = bucket
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 4, 4, 3), np.uint8)
+    for n, image in enumerate(pixels):
+        with s3.open_output_stream(f"bucket/my photos/{'aé'[n // 10]}/{n:02}.PNG") as file:
+            file.write(encoded(image))
+    cached, _ = load_data(Data(path=f"s3://a:b@bucket/my photos?{options}"), 0, silent)
+    assert cached.shape.class_names == ("a", "é")
+    np.testing.assert_array_equal(cached.part("train").images, pixels)

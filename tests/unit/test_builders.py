@@ -17,8 +17,8 @@ from tests.code import builders
 from tests.support import DIGITS, KilledError, write_parquet
 from trainables.builders.hyperparameters import AskingHyperParameters
 from trainables.builders.recipe import Built, application
-from trainables.classifier import fresh_session
 from trainables.data.images import DataShape
+from trainables.engine import fresh_session
 
 SHAPE = DataShape((8, 8, 1), tuple("0123456789"))
 
@@ -81,7 +81,7 @@ def test_a_builders_model_trains_and_exports_probabilities(quick, name):
     study.export("runs/s", "model.keras")
     custom = {"Net": builders.Net}
     model = keras.models.load_model("model.keras", custom_objects=custom)
-    validation = load_data(Data(**DIGITS["data"]), 0, silent)[1].validation
+    validation = load_data(Data(**DIGITS["data"]), 0, silent)[1][0].validation
     output = np.asarray(model(validation.images.astype(np.float32)))
     np.testing.assert_allclose(output.sum(axis=1), 1, rtol=1e-5)
     assert output.max() > 0.5  # a second softmax would cap it near 0.23

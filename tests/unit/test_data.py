@@ -1,15 +1,10 @@
-import hashlib
-import io
-import tarfile
-
 import numpy as np
 import pytest
 
 from cluster.config.schema import Data
 from cluster.runner.sources import load_data, silent
-from tests.support import free_port, write_parquet
+from tests.support import write_parquet
 from trainables import augment
-from trainables.data import named
 from trainables.errors import InputError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 5, 6, 3), np.uint8)
@@ -17,7 +12,8 @@ LABELS = np.arange(40) % 2
 
 
 def load(path, seed=0, progress=silent, **options):
-    return load_data(Data(path=str(path), **options), seed, progress)
+    cached, folds = load_data(Data(path=str(path), **options), seed, progress)
+    return cached, folds if "folds" in options else folds[0]
 
 
 def test_parquet_gives_its_pixels_labels_and_class_names(tmp_path):
@@ -62,7 +58,11 @@ def test_the_split_is_stratified_disjoint_and_within_the_limit(tmp_path):
     ("images", "labels", "message"),
     [
         ([*IMAGES[:3], b"junk"], [0, 1, 0, 1], "train.parquet: row 3: the image is damaged"),
-        ([*IMAGES[:3], IMAGES[3, :4]], [0, 1, 0, 1], "row 3 is 6x4 but the first image is 6x5"),
+        (
+            [*IMAGES[:3], IMAGES[3, :4]],
+            [0, 1, 0, 1],
+            "row 3 is 6x4 but the first image is 6x5; set data.image_size",
+        ),
         (IMAGES[:4], [0, 1, None, 1], "row 2: label None is not a training class"),
         (IMAGES[:4], [0, 0, 0, 0], "all of one class"),
         (IMAGES[:4], [0, 0, 0, 1], "class 1 has one training image"),
@@ -72,6 +72,18 @@ def test_bad_data_is_named(tmp_path, images, labels, message):
     write_parquet(tmp_path / "train.parquet", images, labels)
     with pytest.raises(InputError, match=message):
         load(tmp_path)
+
+
+def test_folds_are_stratified_and_validate_on_each_image_once(tmp_path):
+    write_parquet(tmp_path / "train.parquet", IMAGES, [0] * 30 + [1] * 10)
+    _, folds = load(tmp_path, folds=5)
+    held = [{image.tobytes() for image in fold.validation.images} for fold in folds]
+    assert len(set.union(*held)) == 40
+    for fold, own in zip(folds, held, strict=True):
+        assert list(np.bincount(fold.validation.labels)) == [6, 2]
+        assert {image.tobytes() for image in fold.train.images} == set.union(*held) - own
+    with pytest.raises(InputError, match=r"class 1 has 10 training images; data\.folds needs 11"):
+        load(tmp_path, folds=11)
 
 
 def test_a_cache_that_cannot_be_written_is_explained(tmp_path, monkeypatch):
@@ -85,44 +97,6 @@ def test_test_files_alone_are_never_trained_on(tmp_path):
     write_parquet(tmp_path / "test.parquet", IMAGES, LABELS)
     with pytest.raises(InputError, match="holds no training data"):
         load(tmp_path)
-
-
-@pytest.fixture
-def archive(tmp_path, monkeypatch):
-    """A small archive in the official binary layout, in place of the official one."""
-    images = np.random.default_rng(1).integers(0, 256, (24, 32, 32, 3), np.uint8)
-    rows = [bytes([n % 2]) + image.transpose(2, 0, 1).tobytes() for n, image in enumerate(images)]
-    names = [*(f"data_batch_{n}.bin" for n in range(1, 6)), "test_batch.bin"]
-    members = {name: b"".join(rows[4 * n : 4 * n + 4]) for n, name in enumerate(names)}
-    with tarfile.open(path := tmp_path / "cifar.tar.gz", "w:gz") as tar:
-        for name, content in (members | {"batches.meta.txt": b"airplane\nautomobile\n\n"}).items():
-            (info := tarfile.TarInfo(f"cifar-10-batches-bin/{name}")).size = len(content)
-            tar.addfile(info, io.BytesIO(content))
-    monkeypatch.setenv("TUNEFLEET_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(named, "CIFAR10_URL", path.as_uri())
-    return path, images
-
-
-def test_cifar10_is_fetched_once_and_read_in_its_own_layout(archive, monkeypatch):
-    path, images = archive
-    monkeypatch.setattr(named, "CIFAR10_SHA256", hashlib.sha256(path.read_bytes()).hexdigest())
-    load_data(Data(dataset="cifar10"), 0, silent)
-    path.unlink()
-    cached, _ = load_data(Data(dataset="cifar10"), 0, silent)
-    np.testing.assert_array_equal(cached.part("train").images, images[:20])
-    np.testing.assert_array_equal(cached.part("test").labels, [0, 1, 0, 1])
-    assert cached.shape.class_names == ("airplane", "automobile")
-
-
-def test_an_archive_with_another_checksum_is_refused(archive):
-    with pytest.raises(InputError, match="wrong checksum"):
-        load_data(Data(dataset="cifar10"), 0, silent)
-
-
-def test_with_no_network_the_error_says_how_to_give_a_path(archive, monkeypatch):
-    monkeypatch.setattr(named, "CIFAR10_URL", f"http://127.0.0.1:{free_port()}/cifar.tar.gz")
-    with pytest.raises(InputError, match=r"cannot download .* --set data.path="):
-        load_data(Data(dataset="cifar10"), 0, silent)
 
 
 def test_each_image_is_shifted_by_its_own_offset():

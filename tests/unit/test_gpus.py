@@ -87,14 +87,15 @@ tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfigur
 from cluster import study
 from cluster.study import driver
 from tests.support import InProcess, KilledError
-from trainables import classifier, tensorflow_only
+from trainables import classifier
+from trainables.tensorflow_only import devices
 
 replicas, train = set(), classifier.Classifier.train_epoch
 def watched(self, epoch):
-    replicas.add(len(self.model.trainable_variables[0].value.values))
+    replicas.add(len(self.engine.model.trainable_variables[0].value.values))
     return train(self, epoch)
 classifier.Classifier.train_epoch = watched
-tensorflow_only.claim_gpus = lambda share: ("CPU:0", "CPU:1")
+devices.claim_gpus = lambda share: ("CPU:0", "CPU:1")
 plan = types.SimpleNamespace(steps_before_kill=None)
 driver._Driver._launch = lambda self: InProcess(self, plan)
 driver._Driver._score_winner = lambda self, trials: None

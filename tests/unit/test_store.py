@@ -154,6 +154,7 @@ def test_no_error_holds_a_login():
 def test_a_study_in_format_1_opens_whole_and_continues(quick):
     shutil.copytree(ROOT / "tests/stored/format-1/toy", quick.study)
     expected = json.loads((ROOT / "tests/stored/format-1/toy.json").read_text())
+    expected = [row | {"spread": None} for row in expected]
     assert [vars(result) for result in quick.results()] == expected
     run = Store(str(quick.study)).require_run()
     (quick.folder / "toy.py").write_bytes(Store(str(quick.study)).source(run)["toy.py"])

@@ -2,18 +2,16 @@
 
 import inspect
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import keras
 import keras_tuner
 import numpy as np
 
-from trainables.batches import Encoding, EvaluationBatches, TrainingBatches
+from trainables.batches import Encoding
 from trainables.builders.fit_override import FitOverride
 from trainables.builders.hyperparameters import AskingHyperParameters
 from trainables.data.images import DataShape
-from trainables.data.splits import SearchData
 from trainables.errors import InputError
 from trainables.parameters import APPLICATIONS, LOOP, Values
 from trainables.recipes import Recipe
@@ -64,16 +62,6 @@ class Built(Recipe):
         _end_in_float32(model)
         image = _input_shape(model, shape.image)
         return model, _encoding(model, image, len(shape.class_names))
-
-    def prepare(self, model: keras.Model, data: SearchData, max_epochs: int) -> None:
-        """The builder has compiled the model."""
-
-    def fit(
-        self, model: keras.Model, train: TrainingBatches, validation: EvaluationBatches
-    ) -> Mapping[str, float]:
-        if self.override:
-            return self.override.fit(model, train, validation, self.values["batch_size"])
-        return super().fit(model, train, validation)
 
 
 def _end_in_float32(model: keras.Model) -> bool:

@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 from trainables.data.images import DataShape, Decoded, Labelled, Progress, Source
 from trainables.errors import InputError
 
-_LAYOUT = 1  # raise it when decoding or these files change
+_LAYOUT = 2  # raise it when decoding or these files change
 
 
 @dataclass(frozen=True)

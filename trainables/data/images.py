@@ -1,13 +1,18 @@
 """The decoded form that every reader produces."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainables.errors import InputError
+from trainables.hardware import free_memory
+
 Pixels = NDArray[np.uint8]  # image, row, column, channel
 Integers = NDArray[np.int64]
+Size = tuple[int, int]  # height, width
 
 # Called with what is being done, how much of it is done, and how much there is.
 Progress = Callable[[str, int, int], None]
@@ -40,3 +45,14 @@ class DataShape:
 
     image: tuple[int, int, int]
     class_names: tuple[str, ...]
+
+
+def require_room(count: int, image: tuple[int, ...], item_bytes: int = 1) -> None:
+    """Half of the free memory is the limit, since reading may copy the images once."""
+    needed, free = count * math.prod(image) * item_bytes, free_memory()
+    if needed > free / 2:
+        raise InputError(
+            f"{count:,} images of {'x'.join(map(str, image))} take {needed / 1e9:,.1f} GB, over "
+            f"half of the {free / 1e9:,.1f} GB of free memory; use fewer or smaller images "
+            "(data.image_size shrinks image files as they are read)"
+        )

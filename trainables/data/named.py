@@ -1,70 +1,93 @@
 """The data sets that a config can ask for by name."""
 
+import gzip
 import hashlib
-import tarfile
-import tempfile
+import shutil
+import zlib
+from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
 
 import numpy as np
 
-from trainables.data.images import Decoded, Labelled, Progress, Source
+from trainables.data.images import Progress
+from trainables.data.parts import Part
 from trainables.errors import InputError
 
-# The binary edition, because the Python edition is a pickle.
-CIFAR10_URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
-CIFAR10_SHA256 = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
-_GIVE_A_PATH = "Use a copy instead: --set data.path=FOLDER, with Parquet files from Hugging Face"
+MIRROR = "https://storage.googleapis.com/tensorflow/tf-keras-datasets"  # as in keras.datasets
+_GIVE_A_PATH = "Use a copy instead: --set data.path=FILE_OR_FOLDER"
 
 
-def find(name: str) -> Source:
-    return Source(name, {"cifar10": _cifar10, "digits": _digits}[name])
+@dataclass(frozen=True)
+class Published:
+    files: dict[str, str]  # the SHA-256 of each; of a gzipped IDX file, that of its content
+    copies: tuple[str, ...] = ("~/.keras/datasets",)  # where a machine may have them already
+    class_names: tuple[str, ...] = ()  # if the files have none
 
 
-def _digits(progress: Progress) -> Decoded:
+# fmt: off
+PUBLISHED = {
+    "cifar10": Published({"cifar-10-python.tar.gz":
+        "6d958be074577803d12ecdefd02955f39262c83c16fe9348329d7fe0b5c001ce"}),
+    "cifar100": Published({"cifar-100-python.tar.gz":
+        "85cd44d02ba6437773c5bbd22e183051d648de2e7d6b014e1ef29b855ba677a7"}),
+    "mnist": Published({"mnist.npz":
+        "731c5ac602752760c8e48fbffcf8c3b850d9dc2a2aedcf2cc48468fc17b673d1"}),
+    "fashion_mnist": Published(
+        {
+            "train-images-idx3-ubyte.gz":
+                "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
+            "train-labels-idx1-ubyte.gz":
+                "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",
+            "t10k-images-idx3-ubyte.gz":
+                "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
+            "t10k-labels-idx1-ubyte.gz":
+                "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
+        },
+        ("/usr/share/datasets/fashion-mnist", "~/.keras/datasets/fashion-mnist"),
+        ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker",
+         "Bag", "Ankle boot"),
+    ),
+}
+# fmt: on
+
+
+def digits() -> Part:
     from sklearn.datasets import load_digits
 
-    digits = load_digits()
-    images = np.rint(digits.images * (255 / 16)).astype(np.uint8)[..., None]
-    names = tuple(map(str, digits.target_names))
-    return Decoded(Labelled(images, digits.target.astype(np.int64)), None, names)
+    loaded = load_digits()
+    images = np.rint(loaded.images * (255 / 16)).astype(np.uint8)[..., None]
+    return Part("digits", "train", loaded.target.tolist(), images)
 
 
-def _cifar10(progress: Progress) -> Decoded:
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "cifar10.tar.gz")
-        _download(CIFAR10_URL, CIFAR10_SHA256, path, progress)
-        with tarfile.open(path) as archive:
-            files = {
-                Path(member.name).name: content.read()
-                for member in archive
-                if (content := archive.extractfile(member))
-            }
-    return Decoded(
-        _cifar_records(b"".join(files[f"data_batch_{n}.bin"] for n in range(1, 6))),
-        _cifar_records(files["test_batch.bin"]),
-        tuple(files["batches.meta.txt"].decode().split()),
-    )
+def fetch(dataset: str, folder: Path, progress: Progress) -> None:
+    """Put the data set's files in the folder."""
+    published = PUBLISHED[dataset]
+    for name, sha256 in published.files.items():
+        copies = (Path(place, name).expanduser() for place in published.copies)
+        if copy := next((path for path in copies if _digest(path) == sha256), None):
+            shutil.copyfile(copy, folder / name)
+            continue
+        _download(url := f"{MIRROR}/{name}", folder / name, progress)
+        if _digest(folder / name) != sha256:
+            raise InputError(f"{url} arrived with the wrong checksum; try again. {_GIVE_A_PATH}")
 
 
-def _cifar_records(content: bytes) -> Labelled:
-    """A record is a label byte, then the red, green and blue planes."""
-    records = np.frombuffer(content, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
-    images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-    return Labelled(np.ascontiguousarray(images), records[:, 0].astype(np.int64))
+def _digest(path: Path) -> str | None:
+    try:
+        with gzip.open(path) if path.name.endswith("ubyte.gz") else path.open("rb") as file:
+            return hashlib.sha256(file.read()).hexdigest()
+    except (OSError, EOFError, zlib.error):
+        return None
 
 
-def _download(url: str, sha256: str, path: Path, progress: Progress) -> None:
-    digest = hashlib.sha256()
+def _download(url: str, path: Path, progress: Progress) -> None:
     try:
         with urlopen(url, timeout=20) as response, path.open("wb") as file:
             total = int(response.headers.get("Content-Length", 0))
             while chunk := response.read(1 << 20):
-                digest.update(chunk)
                 file.write(chunk)
-                progress("downloading", file.tell(), total)
+                progress(f"downloading {path.name}", file.tell(), total)
     except (OSError, HTTPException) as error:
         raise InputError(f"cannot download {url} ({error}). {_GIVE_A_PATH}") from error
-    if digest.hexdigest() != sha256:
-        raise InputError(f"{url} arrived with the wrong checksum; try again. {_GIVE_A_PATH}")

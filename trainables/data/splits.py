@@ -1,7 +1,7 @@
 """The training and validation splits that a search sees. The test split is not among them."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,11 +10,14 @@ from trainables.data.cache import Cached
 from trainables.data.images import DataShape, Integers, Labelled, Pixels
 from trainables.errors import InputError
 
+_TRAINING, _UNUSED = -1, -2
+
 
 class Split:
     """Some rows of the shared images."""
 
     def __init__(self, whole: Labelled, rows: Integers) -> None:
+        self._whole = whole
         self._pixels = np.asarray(whole.images)  # a plain view: indexing a memmap is slower
         self._rows = rows
         self.labels: Integers = whole.labels[rows]
@@ -25,6 +28,9 @@ class Split:
     def take(self, positions: Integers | slice) -> Pixels:
         """A copy of the images at these positions."""
         return self._pixels[self._rows[positions]]
+
+    def joined(self, other: "Split") -> "Split":
+        return Split(self._whole, np.union1d(self._rows, other._rows))
 
     @cached_property
     def images(self) -> Pixels:
@@ -39,6 +45,8 @@ class SearchData:
     train: Split
     validation: Split
     shape: DataShape
+    folds: int = 1  # of which this is one
+    epochs_per_pass: int = 1
 
     def sample(self, count: int) -> "SearchData":
         """A few images, for a rehearsal."""
@@ -46,46 +54,78 @@ class SearchData:
         few = Split(Labelled(self.train.take(rows), self.train.labels[rows]), rows)
         return SearchData(few, few, self.shape)
 
+    def pooled(self) -> "SearchData":
+        """The validation images are trained on too, so they no longer measure anything."""
+        return replace(self, train=self.train.joined(self.validation))
 
-def split(cached: Cached, validation: float, limit: int | None, seed: int) -> SearchData:
+
+@dataclass(frozen=True)
+class Cut:
+    """How the training images are divided."""
+
+    validation: float
+    folds: int | None
+    limit: int | None
+    seed: int
+
+
+def split(cached: Cached, cut: Cut) -> list[SearchData]:
+    """One for each fold, or else just one."""
     whole = cached.part("train")
     # Kept beside the images, which spares each worker the import of scikit-learn.
-    path = cached.directory / f"split-{validation}-{limit}-{seed}.npz"
+    path = cached.directory / f"split-{'-'.join(map(str, astuple(cut)))}.npy"
     if not path.exists():
-        train, held_out = _stratify(whole.labels, cached.shape, validation, limit, seed)
-        partial = path.with_suffix(f".{os.getpid()}.npz")
-        np.savez(partial, train=train, validation=held_out)
+        partial = path.with_suffix(f".{os.getpid()}.npy")
+        np.save(partial, _assign(whole.labels, cached.shape, cut))
         partial.replace(path)
-    with np.load(path) as rows:
-        return SearchData(
-            Split(whole, rows["train"]), Split(whole, rows["validation"]), cached.shape
+    places = np.load(path)
+    return [
+        SearchData(
+            Split(whole, np.flatnonzero((places != fold) & (places != _UNUSED))),
+            Split(whole, np.flatnonzero(places == fold)),
+            cached.shape,
+            cut.folds or 1,
         )
+        for fold in range(cut.folds or 1)
+    ]
 
 
-def _stratify(
-    labels: Integers, shape: DataShape, validation: float, limit: int | None, seed: int
-) -> tuple[Integers, Integers]:
-    present, counts = np.unique(labels, return_counts=True)
-    if len(present) < 2:
+def _assign(labels: Integers, shape: DataShape, cut: Cut) -> Integers:
+    """For each image, the fold that validates on it, or else _TRAINING or _UNUSED."""
+    classes, used = len(np.unique(labels)), min(cut.limit or len(labels), len(labels))
+    if classes < 2:
         raise InputError("the training images are all of one class; a classifier needs two")
-    if counts.min() < 2:
-        name = shape.class_names[present[counts.argmin()]]
-        raise InputError(f"class {name} has one training image; a stratified split needs two")
-    used = min(limit or len(labels), len(labels))
-    held_out = round(used * validation)
-    if min(held_out, used - held_out) < len(present):
+    _require_each(labels, shape, 2, "a stratified split needs two")
+    held_out = used // cut.folds if cut.folds else round(used * cut.validation)
+    if min(held_out, used - held_out) < classes:
         raise InputError(
             f"{used} images split into {used - held_out} for training and {held_out} for "
-            f"validation, but each needs {len(present)}, one for each class; "
-            "change data.limit or data.validation"
+            f"validation, but each needs {classes}, one for each class; "
+            f"change data.limit or data.{'folds' if cut.folds else 'validation'}"
         )
-    from sklearn.model_selection import train_test_split
+    from sklearn.model_selection import StratifiedKFold, train_test_split
 
     train, rest = train_test_split(
         np.arange(len(labels)),
         train_size=used - held_out,
         test_size=held_out,
         stratify=labels,
-        random_state=seed,
+        random_state=cut.seed,
     )
-    return np.sort(train), np.sort(rest)
+    places = np.full(len(labels), _UNUSED)
+    places[train], places[rest] = _TRAINING, 0
+    if cut.folds:
+        rows = np.flatnonzero(places != _UNUSED)
+        _require_each(labels[rows], shape, cut.folds, f"data.folds needs {cut.folds}")
+        folds = StratifiedKFold(cut.folds, shuffle=True, random_state=cut.seed)
+        for fold, (_, held) in enumerate(folds.split(rows, labels[rows])):
+            places[rows[held]] = fold
+    return places
+
+
+def _require_each(labels: Integers, shape: DataShape, least: int, why: str) -> None:
+    present, counts = np.unique(labels, return_counts=True)
+    if (fewest := counts.min()) < least:
+        name = shape.class_names[present[counts.argmin()]]
+        has = "one training image" if fewest == 1 else f"{fewest} training images"
+        raise InputError(f"class {name} has {has}; {why}")

@@ -4,9 +4,10 @@ import keras
 import numpy as np
 from keras import layers
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
-from trainables.data.images import DataShape, Pixels
-from trainables.models.cnn import dropped
+from trainables.data.images import DataShape
+from trainables.models.dense import dropped, penalty
 from trainables.parameters import Values
 
 _LOGIT_SCALE = 1 / 9  # pooled maxima are large; unscaled, the first steps overshoot
@@ -26,18 +27,20 @@ def build(values: Values, shape: DataShape) -> keras.Model:
     )(inputs)
     for block in range(values["blocks"]):
         filters = max(1, round(values["width"] * (values["growth"] if block else 1)))
-        x = _convolution(filters)(x)
+        x = _convolution(filters, values)(x)
         # Pooling first leaves batch norm a quarter of the values. Small images keep 3x3.
         if min(x.shape[1:3]) >= 6:
             x = layers.MaxPooling2D(2)(x)
         x = _activated(x, values)
-        x = _activated(_convolution(filters)(x), values)
+        x = _activated(_convolution(filters, values)(x), values)
     x = dropped(layers.GlobalMaxPooling2D()(x), values)
-    x = layers.Dense(len(shape.class_names), use_bias=False, dtype="float32")(x)
+    x = layers.Dense(
+        len(shape.class_names), use_bias=False, kernel_regularizer=penalty(values), dtype="float32"
+    )(x)
     return keras.Model(inputs, layers.Rescaling(_LOGIT_SCALE, dtype="float32")(x), name="fast_cnn")
 
 
-def initialise(model: keras.Model, sample: Pixels) -> None:
+def initialise(model: keras.Model, sample: NDArray[np.float32]) -> None:
     """Whiten the sample's patches, and start the other convolutions by passing their input on."""
     whitening, *others = (layer for layer in model.layers if isinstance(layer, layers.Conv2D))
     _whiten(whitening, sample)
@@ -49,9 +52,16 @@ def initialise(model: keras.Model, sample: Pixels) -> None:
         layer.set_weights([kernel])
 
 
-def _convolution(filters: int) -> layers.Layer:
+def _convolution(filters: int, values: Values) -> layers.Layer:
     start = keras.initializers.VarianceScaling(1 / 3, distribution="uniform")
-    return layers.Conv2D(filters, 3, padding="same", use_bias=False, kernel_initializer=start)
+    return layers.Conv2D(
+        filters,
+        3,
+        padding="same",
+        use_bias=False,
+        kernel_initializer=start,
+        kernel_regularizer=penalty(values),
+    )
 
 
 def _activated(x: keras.KerasTensor, values: Values) -> keras.KerasTensor:
@@ -59,9 +69,9 @@ def _activated(x: keras.KerasTensor, values: Values) -> keras.KerasTensor:
     return layers.Activation(values["activation"])(x)
 
 
-def _whiten(layer: layers.Conv2D, sample: Pixels) -> None:
+def _whiten(layer: layers.Conv2D, sample: NDArray[np.float32]) -> None:
     window = layer.kernel.shape[:3]
-    patches = sliding_window_view(sample / 255, window, axis=(1, 2, 3)).reshape(-1, np.prod(window))
+    patches = sliding_window_view(sample, window, axis=(1, 2, 3)).reshape(-1, np.prod(window))
     mean = patches.mean(axis=0)
     variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(patches, rowvar=False)))
     # The floor keeps directions that hold only noise from being blown up.

@@ -1,0 +1,48 @@
+"""Reads a suggestion off the learning-rate range test."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cluster.errors import StudyError
+
+
+@dataclass(frozen=True)
+class RateTest:
+    name: str  # the parameter that sets the rate
+    params: dict[str, Any]  # the others, as tested
+    rates: list[float]
+    losses: list[float]  # smoothed
+    suggested: float
+    range: tuple[float, float]
+
+    @classmethod
+    def of(cls, params: dict[str, Any], steps: list[tuple[float, float]]) -> "RateTest":
+        if len(steps) < 10:
+            raise StudyError("the loss diverged at once, at a rate near 0; check the model's loss")
+        rates, raw = np.array(steps).T
+        reach = max(2, len(raw) // 40)
+        padded = np.pad(raw, reach, mode="edge")
+        losses = np.convolve(padded, np.ones(2 * reach + 1), "valid") / (2 * reach + 1)
+        start = raw[: max(5, len(raw) // 10)]
+        fall = start.mean() - losses.min()
+        if fall < 4 * start.std() / np.sqrt(2 * reach + 1) or fall < 0.02 * start.mean():
+            raise StudyError("the loss fell at no rate; check the labels, or try more --steps")
+        # The bottom is often a long valley. Its near end is as fast as is safe, and a tenth of that
+        # is the usual choice.
+        bottom = rates[np.argmax(losses <= losses.min() + 0.05 * fall)]
+        name = next((n for n in params if re.search("(^|_)(lr|learning_?rate)$", n.lower())), None)
+        return cls(
+            name=name or "learning_rate",
+            params={key: value for key, value in params.items() if key != name},
+            rates=rates.tolist(),
+            losses=losses.tolist(),
+            suggested=_rounded(bottom / 10),
+            range=(_rounded(bottom / 100), _rounded(bottom)),
+        )
+
+
+def _rounded(rate: float) -> float:
+    return float(f"{rate:.1e}")

@@ -1,0 +1,40 @@
+"""Runs the learning-rate range test on a config's model. It runs in a process of its own."""
+
+from typing import Any
+
+from cluster.config.schema import Config
+from cluster.runner import sources
+from cluster.runner.choices import loop_values
+from cluster.space.conditions import Params
+from trainables import range_test
+from trainables.classifier import Classifier
+from trainables.errors import InfeasibleError, InputError
+from trainables.hardware import Hardware
+from trainables.recipes import BuiltIn, Recipe
+
+
+def sweep(
+    config: Config, params: Params, hardware: Hardware, steps: int
+) -> tuple[Params, list[tuple[float, float]]]:
+    """The parameters that were used, with a builder's defaults, and each step's rate and loss."""
+    assert config.data and config.model
+    _, (data, *_) = sources.load_data(config.data, config.seed, sources.silent)
+    recipe: Recipe
+    if config.has_builder:
+        from trainables.builders.hyperparameters import AskingHyperParameters
+        from trainables.builders.recipe import Built
+
+        def choose(name: str, declaration: object, default: Any) -> Any:
+            declared[name] = declaration
+            return params.setdefault(name, default)
+
+        declared: dict[str, Any] = {}
+        builder = sources.load_code(config, *sources.user_files(config), data.shape)
+        hp = AskingHyperParameters(choose, config.space)
+        recipe = Built(builder, hp, loop_values(params, declared), config.objective.metric)
+    else:
+        recipe = BuiltIn(config.model, params | {"schedule": "constant", "warmup": 0})
+    try:
+        return params, range_test.sweep(Classifier(recipe, data, hardware, config.seed, 1), steps)
+    except InfeasibleError as error:
+        raise InputError(f"in the middle of the space, {error}") from error

@@ -1,0 +1,46 @@
+"""The learning-rate range test. It needs a config, and stores nothing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cluster import processes
+from cluster.analysis.rates import RateTest
+from cluster.runner import sources
+from cluster.space.conditions import Space
+from cluster.study import machine
+from cluster.study.observer import Observer
+from cluster.study.plan import ConfigSource, reading
+from trainables.errors import InputError
+from trainables.hardware import Hardware, best_precision
+from trainables.parameters import MODELS
+
+
+def lr_find(
+    config: ConfigSource,
+    overrides: Mapping[str, Any] | None = None,
+    observer: Observer | None = None,
+    *,
+    steps: int = 300,
+) -> RateTest:
+    """Train at a rising rate, with each searched parameter in the middle of its range."""
+    observer = observer or Observer()
+    if not 50 <= steps <= 100_000:
+        raise InputError(f"--steps is {steps}, but it must be from 50 to 100,000")
+    with reading(config, overrides) as loaded:
+        if not (loaded.model and loaded.data):
+            raise InputError("lr-find needs a model; a trainable's loop is its own")
+        space = Space(loaded.space, MODELS.get(loaded.model))
+        params = space.choose(lambda name: space.domains[name].middle())
+        cached, _ = sources.load_data(loaded.data, loaded.seed, observer.working)
+        shares = machine.share_out(loaded, cached.shape)
+        # A builder may not work in 16 bits, and a few hundred steps do not need them.
+        best = "float32" if loaded.has_builder else best_precision(on_gpu=bool(shares.gpus))
+        precision = best if loaded.precision == "auto" else loaded.precision
+        observer.working("raising the learning rate")
+        found = processes.call(
+            "cluster.runner.rates:sweep",
+            *(loaded, params, Hardware(shares.cpus, min(1, shares.gpus), precision), steps),
+            env=shares.slots()[0],
+            log=lambda line: None,
+        )
+    return RateTest.of(*found)

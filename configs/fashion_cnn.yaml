@@ -1,0 +1,12 @@
+# fast_cnn on Fashion-MNIST, sized for a laptop's CPU.
+name: fashion_cnn
+data: {dataset: fashion_mnist, validation: 0.05, epochs_per_pass: 2}
+model: fast_cnn
+space:
+  learning_rate: {min: 1e-2, max: 3e-2, log: true}
+  muon_scale: {min: 2, max: 5, log: true}
+  label_smoothing: {min: 0.05, max: 0.2}
+  batch_size: 256
+  flip: true
+  test_flip: true
+search: {scheduler: asha_promotion, trials: 6, max_epochs: 12, reduction: 12}

@@ -1,0 +1,210 @@
+"""Each built-in parameter does something, and what it says."""
+
+import json
+import math
+import re
+
+import keras
+import numpy as np
+import pytest
+
+from cluster import study
+from cluster.config.schema import Data
+from cluster.runner.sources import load_data, silent
+from tests.support import DIGITS, write_digits
+from trainables import optimizers
+from trainables.classifier import Classifier
+from trainables.hardware import Hardware
+from trainables.parameters import MODELS
+from trainables.recipes import BuiltIn
+from trainables.schedules import Schedule
+
+SMALL = {
+    "mlp": {"units": 4},
+    "cnn": {"blocks": 2, "width": 2, "units": 4, "dense_layers": 2},
+    "fast_cnn": {"blocks": 2, "width": 2},
+}
+# What must be set for a parameter to be read.
+NEEDS = {
+    "momentum": {"optimizer": "sgd"},
+    "nesterov": {"optimizer": "sgd", "momentum": 0.5},
+    "muon_scale": {"optimizer": "muon"},
+    "decay_epochs": {"schedule": "power"},
+    "decay_factor": {"schedule": "exponential"},
+    "plateau_patience": {"schedule": "plateau"},
+    "plateau_factor": {"schedule": "plateau"},
+    "inner_activation": {"convs_per_block": 2},
+    "batch_norm_position": {"batch_norm": True},
+    "padding": {"blocks": 1},
+    "stride": {"blocks": 1},
+    "clip_value": {"clip_norm": 1.0},
+}
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return load_data(Data(**DIGITS["data"]), 0, silent)[1][0]
+
+
+def classifier(data, model, **params):
+    return Classifier(BuiltIn(model, SMALL[model] | params), data, Hardware(1, 0, "float32"), 0, 4)
+
+
+def behaviour(data, model, params):
+    """All that training depends on, found without compiling a step."""
+    made = classifier(data, model, **params)
+    network, optimizer = made.engine.model, made.engine.model.optimizer
+    layers = json.dumps([layer.get_config() for layer in network.layers], default=str)
+    seen = [re.sub(r'"name": "\w+"', "", layers), [part.tobytes() for part in made.batches(1)[0]]]
+    variables, random = network.trainable_variables, np.random.default_rng(0)
+    optimizer.iterations.assign(35)  # late enough for every schedule to have parted
+    for _ in range(2):
+        optimizer.apply([random.normal(size=v.shape).astype("float32") for v in variables])
+    seen += [weight.tobytes() for weight in network.get_weights()]
+    seen.append(len(made.engine._predictor.layers))
+    made._fit = lambda epoch: {"val_loss": epoch}
+    for epoch in range(1, 5):
+        made.train_epoch(epoch)
+        seen += [float(optimizer.learning_rate), made.should_stop()]
+    return seen
+
+
+def other_values(parameter, now):
+    if parameter.choices:
+        return [choice for choice in parameter.choices if choice != now]
+    if parameter.kind is bool:
+        return [not now]
+    return [(now or 0) + 1] if parameter.kind is int else [now / 2 if now else 0.3]
+
+
+def each_parameter():
+    seen = set()
+    for model, parameters in MODELS.items():
+        for name, parameter in parameters.declared.items():
+            # The optimizer and the loop are one code for all; the layers are each model's own.
+            own = model == "fast_cnn" and name in ("blocks", "width", "growth", "dropout", "l2")
+            if name not in seen or own or name in ("activation", "input_batch_norm"):
+                yield model, name
+                yield from [(model, f"{name}_1")] if parameter.layers else []
+            seen.add(name)
+
+
+@pytest.mark.parametrize(("model", "name"), list(each_parameter()))
+def test_changing_a_parameter_changes_the_model_the_optimizer_or_the_batches(digits, model, name):
+    base = NEEDS.get(name.removesuffix("_1"), {})
+    values = MODELS[model].with_defaults(SMALL[model] | base)
+    others = other_values(MODELS[model].find(name), values[name.removesuffix("_1")])
+    seen = [
+        behaviour(digits, model, base | change) for change in [{}, *({name: v} for v in others)]
+    ]
+    assert all(one != other for at, one in enumerate(seen) for other in seen[:at])
+
+
+FORMULAS = {
+    "constant": lambda t, f: 1,
+    "linear": lambda t, f: 1 - f,
+    "cosine": lambda t, f: (1 + math.cos(math.pi * f)) / 2,
+    "power": lambda t, f: 1 / (1 + t / 3),
+    "exponential": lambda t, f: 0.5 ** (t / 3),
+    "piecewise": lambda t, f: 0.5 ** (t // 3),
+    "1cycle": lambda t, f: np.interp(f, [0, 0.45, 0.9, 1], [0.1, 1, 0.1, 0]),
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+@pytest.mark.parametrize("warm", [0, 20])
+def test_schedules_follow_their_formulas(name, warm):
+    keys = {"schedule": name, "learning_rate": 2.0, "decay_epochs": 3, "decay_factor": 0.5}
+    schedule = Schedule(keys | {"warmup": warm / 100}, steps_per_epoch=10, max_epochs=10)
+    warm *= name != "1cycle"
+    for step in (0, 7, 19, 20, 44, 45, 51, 89, 95, 99):
+        after = max(0, step - warm)
+        expected = FORMULAS[name](after / 10, after / (100 - warm)) * min(
+            1, (step + 1) / (warm + 1)
+        )
+        assert float(schedule(step)) == pytest.approx(2 * expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("schedule", MODELS["mlp"].declared["schedule"].choices)
+def test_every_schedule_survives_a_pause_exactly(digits, tmp_path, schedule):
+    keys = {"schedule": schedule, "warmup": 0.3, "plateau_patience": 1, "learning_rate": 0.3}
+    keys |= {"dropout": 0.2, "cutout": 2, "optimizer": "sgd", "nesterov": True}
+    trainable = classifier(digits, "mlp", **keys)
+    unbroken = [trainable.train_epoch(epoch) for epoch in range(1, 5)]
+    for epoch in range(1, 5):
+        del trainable
+        trainable = classifier(digits, "mlp", **keys)
+        if epoch > 1:
+            trainable.load(tmp_path)
+        assert trainable.train_epoch(epoch) == unbroken[epoch - 1]
+        trainable.save(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("keys", "step"),
+    [
+        ({"clip_value": 3.5}, [3, 3.5]),
+        ({"clip_norm": 1}, [0.6, 0.8]),
+        ({"clip_value": 3, "clip_norm": 2**0.5}, [1, 1]),
+    ],
+)
+def test_gradients_are_clipped_by_value_and_then_by_norm(keys, step):
+    values = MODELS["mlp"].with_defaults(keys | {"optimizer": "sgd", "learning_rate": 1})
+    optimizers.set_dials(
+        optimizer := optimizers.build(values, Schedule(values, 1, 1), False), values
+    )
+    optimizer.apply([np.float32([3, 4])], [variable := keras.Variable(np.zeros(2, "float32"))])
+    np.testing.assert_allclose(-variable.numpy(), step, rtol=1e-5)
+
+
+def test_widths_taper_unless_a_layer_has_its_own(digits):
+    keys = {"width": 4, "growth": 2, "blocks": 3, "width_2": 5, "units": 40, "taper": 0.5}
+    weights = classifier(digits, "cnn", **keys).engine.model.weights
+    assert [w.shape[-1] for w in weights if len(w.shape) > 1] == [4, 5, 16, 40, 20, 10]
+
+
+def test_reported_losses_leave_out_smoothing_and_penalties(digits):
+    still = {"learning_rate": 1e-12, "units": 32}
+    plain = classifier(digits, "mlp", **still).train_epoch(1)
+    assert classifier(digits, "mlp", **still, l2=1.0, label_smoothing=0.5).train_epoch(
+        1
+    ) == pytest.approx(plain, rel=1e-5)
+
+
+@pytest.mark.parametrize("model", ["cnn", "builders.py:mlp"])
+def test_the_export_includes_normalisation_and_test_time_views(quick, model):
+    write_digits(quick.folder / "data")
+    space = {"normalization": "standard", "test_flip": True, "test_shift": 1}
+    keys = {"search": {"trials": 1, "max_epochs": 2}, "precision": "float32", "space": space}
+    quick.configure(trainable=None, model=model, data={"path": "data"}, **keys)
+    last = quick.run().results[0]
+    study.export("runs/s", "model.keras")
+    exported = keras.models.load_model("model.keras")
+    held_out = load_data(Data(path="data"), 0, silent)[1][0].validation
+    output = exported.predict_on_batch(pixels := held_out.images.astype("float32"))
+    assert np.mean(output.argmax(1) == held_out.labels) == pytest.approx(last.score)
+    loss = -np.log(output[range(len(output)), held_out.labels]).mean()
+    assert loss == pytest.approx(last.history[last.best_epoch - 1]["val_loss"], rel=1e-3)
+    scaled = np.asarray(exported.get_layer("normalization")(pixels))
+    assert (scaled.mean(), scaled.std()) == pytest.approx((0, 1), abs=0.05)
+
+
+def test_lr_find_suggests_a_range_that_trains_and_can_be_pasted(quick):
+    from cluster.cli import text
+
+    quick.configure(**DIGITS, model="mlp", space={"units": [16, 64, 256], "schedule": "cosine"})
+    found = study.lr_find("s.yaml")
+    assert found.params["units"] == 64
+    assert found.range[0] < found.suggested < found.range[1] < found.rates[-1] < 10
+    pasted = text.rate_test(found).splitlines()[-1]
+    keys = "name: s\nmodel: mlp\ndata: {dataset: digits}\nsearch: {trials: 3, max_epochs: 3}\n"
+    (quick.folder / "s.yaml").write_text(f"{keys}space:\n{pasted}")
+    assert quick.run().results[0].score > 0.85
+
+
+def test_lr_find_takes_a_builder_and_refuses_a_trainable(quick):
+    quick.configure(**DIGITS, model="builders.py:mlp", space={})
+    assert 1e-4 < study.lr_find("s.yaml", steps=150).suggested < 0.1
+    quick.configure()
+    with pytest.raises(study.InputError, match="lr-find needs a model"):
+        study.lr_find("s.yaml")

@@ -1,0 +1,50 @@
+"""IDX, the format of MNIST: a file of images and a file of labels for each split."""
+
+import gzip
+import re
+import zlib
+from posixpath import basename
+
+import numpy as np
+
+from trainables.data.images import Pixels, require_room
+from trainables.data.listing import Listing, split_of
+from trainables.data.parts import Part
+from trainables.errors import InputError
+
+_NAME = re.compile(r"(.*?)(images|labels)[-._]idx\d([-._]ubyte)?(\.gz)?", re.IGNORECASE)
+
+
+def pick(names: list[str]) -> list[str]:
+    return [name for name in names if _NAME.fullmatch(name)]
+
+
+def read(listing: Listing, names: list[str]) -> list[Part]:
+    # Downloads often hold each file twice: packed and unpacked, or again in a folder of its own.
+    depth = min(name.count("/") for name in names)
+    pairs: dict[str, dict[str, str]] = {}
+    for name in sorted((n for n in names if n.count("/") == depth), reverse=True):
+        if match := _NAME.fullmatch(name):
+            pairs.setdefault(match[1], {})[match[2].lower()] = name
+    parts: dict[str, Part] = {}
+    for prefix, pair in pairs.items():
+        origin = listing.path(min(pair.values()))
+        if len(pair) < 2:
+            raise InputError(f"{origin} is half of a pair; give a folder with images and labels")
+        if (split := split_of(prefix)) in parts:
+            raise InputError(f"{origin} and {parts[split].origin} are two data sets; give one")
+        images, labels = _array(listing, pair["images"], 3), _array(listing, pair["labels"], 1)
+        images = images.reshape(*images.shape[:3], -1)
+        parts[split] = Part(origin, split, labels.ravel().tolist(), images)
+    return list(parts.values())
+
+
+def _array(listing: Listing, name: str, axes: int) -> Pixels:
+    with listing.reading(name, "IDX", zlib.error) as file:
+        stream = gzip.open(file) if basename(name).lower().endswith(".gz") else file  # noqa: SIM115
+        header = stream.read(4)
+        if header[:3] != b"\0\0\x08" or header[3:] not in (bytes([axes]), bytes([axes + 1])):
+            raise ValueError(f"it does not begin as unsigned bytes in {axes} dimensions do")
+        count, *shape = np.frombuffer(stream.read(4 * header[3]), ">u4").tolist()
+        require_room(count, tuple(shape))
+        return np.frombuffer(stream.read(), np.uint8).reshape(count, *shape)

@@ -1,0 +1,69 @@
+"""The files under a path or URI, and the split that a file's name puts it in."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from posixpath import dirname
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import fs
+
+from trainables.errors import InputError
+from trainables.locations import open_location
+
+# Hidden files, and the folders that macOS, Synology and Windows leave among people's own.
+_LITTER = re.compile(r"/(\.|(__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN)/)")
+_SPLITS = {"train": "train(ing)?", "test": "test(ing)?|t10k", "validation": "val(id|idation)?|dev"}
+
+
+@dataclass(frozen=True)
+class Listing:
+    filesystem: fs.FileSystem
+    root: str
+    names: list[str]  # relative to the root, in order
+    stamp: str  # changes when a file does
+    is_folder: bool  # or else one file was asked for, whose name then picks no split
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    @contextmanager
+    def reading(self, name: str, kind: str, *faults: type[Exception]) -> Iterator[Any]:
+        """The open file. An error in the block blames it for not being of this kind."""
+        try:
+            with self.filesystem.open_input_file(self.path(name)) as file:
+                yield file
+        except (pa.ArrowException, OSError, ValueError, EOFError, *faults) as error:
+            raise InputError(f"{self.path(name)} cannot be read as {kind}: {error}") from error
+
+
+def survey(location: str) -> Listing:
+    filesystem, root = open_location(location)
+    try:
+        found = [top := filesystem.get_file_info(root)]
+        if top.type == fs.FileType.NotFound:
+            raise InputError(f"{location} does not exist")
+        if top.is_file:
+            root = dirname(root)
+        else:
+            found = filesystem.get_file_info(fs.FileSelector(root, recursive=True))
+        every = ((f.path[len(root) :], f.size, f.mtime_ns) for f in found if f.is_file)
+        files = sorted(file for file in every if top.is_file or not _LITTER.search(file[0]))
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"cannot list {location}: {error}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"the name {error.object!r} is not UTF-8; rename it") from error
+    stamp = hashlib.sha256(repr((filesystem.type_name, root, files)).encode()).hexdigest()
+    return Listing(filesystem, root, [name[1:] for name, *_ in files], stamp, not top.is_file)
+
+
+def split_of(name: str) -> str:
+    """train, test or validation, by the last word that says so; or else the empty string."""
+    for word in reversed(re.findall("t10k|[a-z]+", name.lower())):
+        for split, pattern in _SPLITS.items():
+            if re.fullmatch(pattern, word):
+                return split
+    return ""

@@ -1,0 +1,48 @@
+"""The dense layers and the normalisation that the plain models share."""
+
+from typing import Any
+
+import keras
+from keras import layers
+
+from trainables.parameters import Values
+
+
+def penalty(values: Values) -> keras.Regularizer | None:
+    on = values["l1"] or values["l2"]
+    return keras.regularizers.L1L2(values["l1"], values["l2"]) if on else None
+
+
+def kernel_options(values: Values) -> dict[str, Any]:
+    return {"kernel_initializer": values["initializer"], "kernel_regularizer": penalty(values)}
+
+
+def needs_bias(values: Values) -> bool:
+    return not (values["batch_norm"] and values["batch_norm_position"] == "before")
+
+
+def size_of(values: Values, name: str, number: int, factor: float) -> int:
+    """A layer's own size if it has one, and else the shared size, scaled."""
+    return int(values.get(f"{name}_{number}", max(1, round(values[name] * factor))))
+
+
+def normalised(x: keras.KerasTensor, values: Values, place: str) -> keras.KerasTensor:
+    """`place` is input, or the side of an activation."""
+    hidden = values["batch_norm"] and values["batch_norm_position"] == place
+    wanted = values["input_batch_norm"] if place == "input" else hidden
+    # Keras's momentum of 0.99 lags for hundreds of steps, which misleads the first rungs.
+    return layers.BatchNormalization(momentum=0.9)(x) if wanted else x
+
+
+def dropped(x: keras.KerasTensor, values: Values) -> keras.KerasTensor:
+    return layers.Dropout(values["dropout"])(x) if values["dropout"] else x
+
+
+def head(x: keras.KerasTensor, values: Values, classes: int) -> keras.KerasTensor:
+    """The hidden dense layers, and the logits."""
+    for number in range(1, values["dense_layers"] + 1):
+        units = size_of(values, "units", number, values["taper"] ** (number - 1))
+        dense = layers.Dense(units, use_bias=needs_bias(values), **kernel_options(values))
+        x = normalised(dense(dropped(x, values)), values, "before")
+        x = normalised(layers.Activation(values["activation"])(x), values, "after")
+    return layers.Dense(classes, dtype="float32", **kernel_options(values))(dropped(x, values))

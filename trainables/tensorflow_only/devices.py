@@ -1,0 +1,26 @@
+"""Claims GPUs, and mirrors a model over several."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import tensorflow as tf
+
+from trainables.hardware import visible_gpus
+
+
+def claim_gpus(memory_share: float | None) -> tuple[str, ...]:
+    """The usable GPUs' names. With a share, no trial can take the memory of its neighbours."""
+    mebibytes = min((gpu.mebibytes for gpu in visible_gpus().values()), default=0)
+    for device in tf.config.list_physical_devices("GPU"):
+        if memory_share and mebibytes:
+            limit = tf.config.LogicalDeviceConfiguration(int(mebibytes * memory_share))
+            tf.config.set_logical_device_configuration(device, [limit])
+        else:
+            tf.config.experimental.set_memory_growth(device, True)
+    return tuple(device.name for device in tf.config.list_logical_devices("GPU"))
+
+
+def mirrored(devices: tuple[str, ...]) -> AbstractContextManager[Any]:
+    """A model built in this block splits each batch among the devices."""
+    scope: AbstractContextManager[Any] = tf.distribute.MirroredStrategy(list(devices)).scope()
+    return scope

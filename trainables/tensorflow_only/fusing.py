@@ -1,0 +1,73 @@
+"""Swaps in TensorFlow's fused kernels, for a CPU. The weights and the arithmetic stay Keras's.
+
+Keras 3 spells batch norm and Adam as dozens of small operations, and leaves fusing them to XLA.
+"""
+
+from functools import partial
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from trainables.optimizers import adam_slots, unwrapped
+
+
+def fuse(model: keras.Model) -> None:
+    _fuse_layers(model)
+    optimizer = unwrapped(model.optimizer)
+    if type(optimizer) in (keras.optimizers.Adam, keras.optimizers.AdamW) and not optimizer.amsgrad:
+        optimizer.update_step = partial(_adam, optimizer, optimizer.update_step)
+
+
+def _fuse_layers(model: keras.Model) -> None:
+    for layer in model.layers:
+        if isinstance(layer, keras.Model):
+            _fuse_layers(layer)
+        elif type(layer) is keras.layers.BatchNormalization and not layer.renorm:
+            layer.call = partial(_batch_norm, layer, layer.call)
+
+
+def _batch_norm(
+    layer: keras.layers.BatchNormalization,
+    plain: Any,
+    inputs: Any,
+    training: bool | None = None,
+    mask: Any = None,
+) -> Any:
+    fits = inputs.shape.rank == 4 and layer.axis in (-1, 3) and layer.epsilon >= 1e-4
+    # At inference TensorFlow would fuse the activation in too, and it has no kernel for some.
+    learns = training and layer.trainable
+    if not (fits and learns and mask is None and inputs.dtype in (tf.float32, tf.bfloat16)):
+        return plain(inputs, training=training, mask=mask)
+    averages = layer.moving_mean.value, layer.moving_variance.value
+    outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
+        inputs,
+        layer.gamma.value if layer.scale else tf.ones_like(averages[0]),
+        layer.beta.value if layer.center else tf.zeros_like(averages[0]),
+        epsilon=layer.epsilon,
+    )
+    count = tf.cast(tf.size(inputs) // inputs.shape[3], tf.float32)
+    biased = variance * (count - 1) / count  # as Keras keeps it
+    for average, latest in zip(averages, (mean, biased), strict=True):
+        average.assign_add((latest - average) * (1 - layer.momentum))
+    return tf.cast(outputs, layer.compute_dtype)
+
+
+def _adam(optimizer: Any, plain: Any, gradient: Any, variable: Any, learning_rate: Any) -> None:
+    if not isinstance(gradient, tf.Tensor) or variable.dtype != tf.float32:
+        plain(gradient, variable, learning_rate)
+        return
+    step = tf.cast(optimizer.iterations + 1, tf.float32)
+    momentum, velocity = adam_slots(optimizer, variable)
+    tf.raw_ops.ResourceApplyAdam(
+        var=variable.handle,
+        m=momentum.value.handle,
+        v=velocity.value.handle,
+        beta1_power=optimizer.beta_1**step,
+        beta2_power=optimizer.beta_2**step,
+        lr=learning_rate,
+        beta1=optimizer.beta_1,
+        beta2=optimizer.beta_2,
+        epsilon=optimizer.epsilon,
+        grad=gradient,
+    )

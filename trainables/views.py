@@ -1,0 +1,28 @@
+"""The layers around a model that validation and the export share: scaling, and test-time views."""
+
+import keras
+from keras import layers, ops
+
+from trainables.batches import Encoding, Scaling
+from trainables.parameters import Values
+
+
+def scaled(pixels: keras.KerasTensor, scaling: Scaling) -> keras.KerasTensor:
+    scale, offset = (list(values) if values[1:] else values[0] for values in scaling)
+    return layers.Rescaling(scale, offset, name="normalization", dtype="float32")(pixels)
+
+
+def averaged(
+    model: keras.Model, x: keras.KerasTensor, encoding: Encoding, values: Values
+) -> keras.KerasTensor:
+    views, (height, width) = [x], x.shape[1:3]
+    if reach := min(values["test_shift"], height - 1, width - 1):
+        padded = ops.pad(x, ((0, 0), (reach, reach), (reach, reach), (0, 0)), mode="reflect")
+        for trim in ((0, 2 * reach), (2 * reach, 0)):
+            views.append(layers.Cropping2D((trim, trim), dtype="float32")(padded))
+    if values["test_flip"]:
+        views += [ops.flip(view, axis=2) for view in views]
+    if encoding.image != x.shape[1:]:
+        views = [layers.Reshape(encoding.image, dtype="float32")(view) for view in views]
+    outputs = [model(view) for view in views]
+    return layers.Average(name="all_views", dtype="float32")(outputs) if views[1:] else outputs[0]
