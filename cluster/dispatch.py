@@ -105,6 +105,8 @@ class Dispatcher:
             self._admit([])
         if not self._ready and not self._running:
             self._settle_waiting()
+        elif not self._ready and self._search.scheduler == "asha_promotion":
+            self._promote_runner_up()
         return bool(self._ready)
 
     def _replay(self) -> None:
@@ -181,17 +183,38 @@ class Dispatcher:
         """No more trials will come. The leader goes on if it may yet win, and else all stop."""
         if not self._waiting:
             return
-        rung = max(self._waiting.values())
-        epoch = self._ladder[rung]
+        leader = self._best_waiting()
+        rung = self._waiting[leader.number]
 
         def gain(trial: Trial) -> float:
-            return trial.gain(self._objective, min(epoch, len(trial.epochs)))
+            return trial.gain(self._objective, min(self._ladder[rung], len(trial.epochs)))
 
-        leader = max((self._trials[n] for n, at in self._waiting.items() if at == rung), key=gain)
         if all(gain(leader) > gain(t) for t in self._trials.values() if t.status == "completed"):
             self._apply([Verdict(leader.number, rung, True)])
         else:
             self._apply([Verdict(number, at, False) for number, at in self._waiting.items()])
+
+    def _promote_runner_up(self) -> None:
+        """A worker would idle to the end, so it gets a trial that needs about no more time."""
+        if not self._waiting:
+            return
+        next_best = self._best_waiting()
+        ahead = (self._trials[n] for n in self._running)
+        spare = (self._seconds_to_go(t) for t in ahead if len(t.epochs) >= len(next_best.epochs))
+        if max(spare, default=-1) >= 0.75 * self._seconds_to_go(next_best):
+            self._apply([Verdict(next_best.number, self._waiting[next_best.number], True)])
+
+    def _best_waiting(self) -> Trial:
+        def standing(trial: Trial) -> tuple[int, float]:
+            return len(trial.epochs), trial.gain(self._objective, len(trial.epochs))
+
+        return max((self._trials[number] for number in self._waiting), key=standing)
+
+    def _seconds_to_go(self, trial: Trial) -> float:
+        """To its next rung, or to the end."""
+        done = len(trial.epochs)
+        stop = next((epoch for epoch in self._ladder if epoch > done), self._search.max_epochs)
+        return (stop - done) * min(epoch.seconds for epoch in trial.epochs)
 
     def _out_of_time(self) -> bool:
         return self._time_left <= 0 or time.monotonic() >= (self._deadline or math.inf)

@@ -14,8 +14,9 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from importlib import import_module
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -45,7 +46,7 @@ class Child:
     """Calls `module:function`. The child imports it, and any `preload`, while it awaits `call`."""
 
     def __init__(self, target: str, env: Mapping[str, str], log: Log, preload: str = "") -> None:
-        self._target, self._last_line = target, ""
+        self._target, self._last_line, self.log = target, "", log
         # Short, because Ray puts sockets in it and their paths have a limit.
         self._scratch = tempfile.mkdtemp(
             prefix="tunefleet-", dir=os.environ.get("RAY_TMPDIR", "/tmp")
@@ -64,7 +65,7 @@ class Child:
             errors="replace",
         )
         theirs.close()
-        self._reader = threading.Thread(target=self._copy_output, args=(log,), daemon=True)
+        self._reader = threading.Thread(target=self._copy_output, daemon=True)
         self._reader.start()
 
     def call(self, *args: Any) -> Self:
@@ -108,12 +109,42 @@ class Child:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _copy_output(self, log: Log) -> None:
+    def _copy_output(self) -> None:
         assert self._process.stdout
         with self._process.stdout as output:
             for line in map(redact, output):
                 self._last_line = line.strip() or self._last_line
-                log(line)
+                self.log(line)
+
+
+_early: ContextVar[list[tuple[Any, Child]]] = ContextVar("early")
+
+
+@contextmanager
+def head_starts() -> Iterator[None]:
+    """Within this, `start_early` works. What `start` has not taken up is ended on leaving."""
+    spares: list[tuple[Any, Child]] = []
+    token = _early.set(spares)
+    try:
+        yield
+    finally:
+        _early.reset(token)
+        for _, child in spares:
+            child.close()
+
+
+def start_early(target: str, env: Mapping[str, str], preload: str = "") -> None:
+    """Let a child do its imports while this process is still busy with something else."""
+    _early.get().append(((target, dict(env)), Child(target, env, lambda line: None, preload)))
+
+
+def start(target: str, env: Mapping[str, str], log: Log, preload: str = "") -> Child:
+    spares = _early.get([])
+    for at, (key, child) in enumerate(spares):
+        if key == (target, dict(env)) and not child.done():
+            child.log = log
+            return spares.pop(at)[1]
+    return Child(target, env, log, preload)
 
 
 def _environment(scratch: str) -> dict[str, str]:

@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 from cluster.config.schema import Search
 
+MOST_WAITING = 6  # at each rung, under promotion
+
 
 class Verdict(NamedTuple):
     trial: int
@@ -88,6 +90,9 @@ class Promotion(Rules):
         places, verdicts = len(everyone) // self.reduction, []
         while places and waiting and waiting[0] <= everyone[places - 1]:
             verdicts.append(Verdict(waiting.pop(0)[1], rung, True))
+        # One so far back is hardly ever reached, and each that waits holds a checkpoint.
+        if len(waiting) > MOST_WAITING:
+            verdicts.append(Verdict(waiting.pop()[1], rung, False))
         return verdicts
 
 

@@ -3,10 +3,11 @@ name: fashion_cnn
 data: {dataset: fashion_mnist, validation: 0.05, epochs_per_pass: 2}
 model: fast_cnn
 space:
-  learning_rate: {min: 1e-2, max: 3e-2, log: true}
-  muon_scale: {min: 2, max: 5, log: true}
+  learning_rate: {min: 2e-2, max: 4e-2, log: true}
+  muon_scale: {min: 1.5, max: 3, log: true}
   label_smoothing: {min: 0.05, max: 0.2}
   batch_size: 256
+  warmup: 0
   flip: true
   test_flip: true
-search: {scheduler: asha_promotion, trials: 6, max_epochs: 12, reduction: 12}
+search: {trials: 6, max_epochs: 12, reduction: 12}

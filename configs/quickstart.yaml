@@ -8,5 +8,5 @@ space:
   dropout: {min: 0.0, max: 0.3}
   blocks: 2
   schedule: cosine
-search: {sampler: bayesian, scheduler: asha, trials: 8, min_epochs: 2, max_epochs: 12}
+search: {scheduler: asha, trials: 8, min_epochs: 2, max_epochs: 12}
 resources: {gpus: 0}

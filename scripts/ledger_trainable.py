@@ -15,12 +15,15 @@ class Ledgered:
     def __init__(self, params: Mapping[str, Any], context: Any) -> None:
         self.x: float = params["x"]
         self.seconds: float = params["seconds"]
+        self.busy: bool = params.get("busy", False)
         self.total = 0.0
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
         with Path(os.environ["LEDGER"]).open("a") as ledger:
             ledger.write(f"{time.time()} {os.getpid()} {self.x!r} {epoch}\n")
-        time.sleep(self.seconds)
+        end = time.monotonic() + self.seconds
+        while (left := end - time.monotonic()) > 0:
+            time.sleep(0 if self.busy else left)
         self.total += self.x
         return {"val_accuracy": self.total}
 

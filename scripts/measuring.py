@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
 import psutil
@@ -42,10 +42,11 @@ def measure(command: Sequence[str], log: Path, env: Mapping[str, str] | None = N
 def machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    libraries = ("tensorflow", "keras", "ray", "keras-tuner")
+    libraries = ("tensorflow", "keras", "ray", "keras-tuner", "jax")
+    installed = {found.name.lower().replace("_", "-"): found.version for found in distributions()}
     return (
         f"{cores()} cores of {named[1] if named else platform.processor()} "
         f"(tunefleet trains in {best_precision(on_gpu=False)}), "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Python {platform.python_version()}, "
-        + ", ".join(f"{name} {version(name)}" for name in libraries)
+        + ", ".join(f"{name} {installed[name]}" for name in libraries if name in installed)
     )

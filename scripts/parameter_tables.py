@@ -41,9 +41,10 @@ _ABOUT = {
     "mlp": "The flattened image, then dense layers. It has only the parameters that it shares.",
     "cnn": "Blocks of convolutions, each ending in a pooling, and then dense layers. A trial\n"
     "whose image shrinks to nothing fails, with that reason, and the study goes on.",
-    "fast_cnn": "A frozen whitening layer; blocks of convolution, pooling, batch norm,\n"
-    "activation, convolution, batch norm and activation; global max pooling; and a linear head.\n"
-    "It follows Keller Jordan's airbench (arXiv 2404.00498). Pooling is skipped below 6x6.",
+    "fast_cnn": "A frozen whitening layer; blocks of convolution, batch norm and activation, with\n"
+    "a pooling after each block's first convolution; global max pooling; and a linear head. It\n"
+    "follows Keller Jordan's airbench (arXiv 2404.00498). Pooling is skipped below 6x6. `width_N`\n"
+    "and `convs_per_block_N` set the Nth block alone.",
 }
 
 

@@ -56,8 +56,10 @@ def quick(project, monkeypatch):
 
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(processes, "call", call_directly)
-    monkeypatch.setattr(driver._Driver, "_launch", lambda self: InProcess(self, project))
-    monkeypatch.setattr(driver._Driver, "_score_winner", lambda self, trials: None)
+    monkeypatch.setattr(driver.Driver, "_launch", lambda self: InProcess(self, project))
+    monkeypatch.setattr(driver.Venue, "warm_up", lambda self, config: None)
+    monkeypatch.setattr(driver.Driver, "_start_scorer", lambda self: None)
+    monkeypatch.setattr(driver.Driver, "_score_winner", lambda self, trials: None)
     return project
 
 

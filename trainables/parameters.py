@@ -232,10 +232,13 @@ _CNN = (
 )
 
 _FAST_CNN = (
-    Parameter("blocks", int, 3, "Blocks of two convolutions", least=1, capacity=1),
-    Parameter("width", int, 32, "Filters in the first block", least=1, capacity=1),
+    Parameter("blocks", int, 3, "Blocks of convolutions", least=1, capacity=1),
+    _per_layer(Parameter("convs_per_block", int, 2, "Convolutions in each block", least=1,
+                         layers=("blocks",), capacity=1)),
+    _per_layer(Parameter("width", int, 32, "Filters in the first block", least=1,
+                         layers=("blocks",), capacity=1)),
     Parameter("growth", float, 2.0, "Filters in the later blocks, as a multiple of width",
-              above=0, read_when=_at_least("blocks", 2), capacity=1),
+              above=0, read_when=_tapers("width", "blocks"), capacity=1),
     Parameter("stem_stride", int, 1, "The whitening layer's stride; 2 quarters the arithmetic",
               least=1, capacity=-1),
 )

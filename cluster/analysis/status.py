@@ -8,6 +8,16 @@ from cluster.analysis.ranking import Result, leaderboard
 from cluster.config.schema import Objective
 from cluster.store.claim import LEASE_SECONDS
 from cluster.store.directory import Store
+from cluster.store.records import Run
+
+
+def state_of(store: Store, run: Run) -> tuple[str, float]:
+    """And the seconds since the driver was last seen."""
+    pulse = store.pulse(run.number)
+    silence = max(0.0, time.time() - (pulse.seen if pulse else run.started))
+    return (pulse and pulse.outcome) or (
+        "running" if silence < LEASE_SECONDS else "silent"
+    ), silence
 
 
 @dataclass(frozen=True)
@@ -24,9 +34,8 @@ class Status:
     @classmethod
     def of(cls, store: Store) -> "Status":
         run = store.require_run()
-        snapshot, pulse = Follower(store, run, {}).snapshot(whole=True), store.pulse(run.number)
-        silence = max(0.0, time.time() - (pulse.seen if pulse else run.started))
-        state = (pulse and pulse.outcome) or ("running" if silence < LEASE_SECONDS else "silent")
+        snapshot = Follower(store, run, {}).snapshot(whole=True)
+        state, silence = state_of(store, run)
         objective, live = run.config.objective, state == "running"
         busy = [trial for trial in snapshot.trials if live and trial.status == "running"]
         return cls(

@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, which keeps --help quick."""
 
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Callable
@@ -53,16 +54,32 @@ def _parse_settings(
     return dict(map(parse_setting, given))
 
 
+_settings = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_parse_settings,
+    help="Override a key of the config, as in --set search.trials=8. May be repeated.",
+)
+_address = click.option("--address", help="Train on a Ray cluster: auto, or its head's HOST:PORT.")
+_force = click.option("--force", is_flag=True, help="Replace the file if it exists.")
+_output = click.option("-o", "--output", help="Write this file instead of printing.")
+
+
 def _takes_config(command: _F) -> _F:
-    settings = click.option(
-        "--set",
-        "overrides",
-        multiple=True,
-        metavar="KEY=VALUE",
-        callback=_parse_settings,
-        help="Override a key of the config, as in --set search.trials=8. May be repeated.",
-    )
-    return click.argument("config")(settings(command))
+    return click.argument("config")(_settings(command))
+
+
+def _emit(content: str | bytes, output: str | None, force: bool) -> None:
+    from cluster.study.destinations import write
+
+    if output:
+        write(output, content.encode() if isinstance(content, str) else content, force)
+    elif isinstance(content, bytes) and sys.stdout.isatty():
+        raise click.UsageError("Parquet is not text; add -o FILE")
+    else:
+        click.echo(content, nl=False)
 
 
 _port = click.option(
@@ -112,7 +129,7 @@ def check(config: str, overrides: dict[str, Any]) -> None:
 
 @main.command()
 @_takes_config
-@click.option("--address", help="Train on a Ray cluster: auto, or its head's HOST:PORT.")
+@_address
 def run(config: str, overrides: dict[str, Any], address: str | None) -> None:
     """Start the study that CONFIG describes, or continue it."""
     from cluster import study
@@ -176,29 +193,94 @@ def status(study: str) -> None:
 @main.command()
 @click.argument("study")
 @click.option("--top", type=click.IntRange(1), help="Show only this many trials.")
-@click.option("--format", "form", type=click.Choice(["table", "json"]), default="table")
-def results(study: str, top: int | None, form: str) -> None:
+@click.option(
+    "--format", "form", type=click.Choice(["table", "json", "csv", "parquet"]), default="table"
+)
+@_output
+@_force
+def results(study: str, top: int | None, form: str, output: str | None, force: bool) -> None:
     """Print the leaderboard of STUDY, a study's directory or URI."""
     from cluster.cli import text
     from cluster.study.outputs import standings
 
     objective, found = standings(study)
-    click.echo(
+    if form in ("csv", "parquet"):
+        from cluster.analysis.tables import as_csv, as_parquet
+
+        return _emit((as_csv if form == "csv" else as_parquet)(found[:top]), output, force)
+    shown = (
         text.as_json(found[:top]) if form == "json" else text.leaderboard(found[:top], objective)
     )
+    _emit(f"{shown}\n", output, force)
 
 
 @main.command()
 @click.argument("study")
-@click.option("-o", "--output", required=True, help="A .keras file; for a trainable, a folder.")
+@click.option("-o", "--output", default="report.html", show_default=True)
+@_force
+def report(study: str, output: str, force: bool) -> None:
+    """Write one HTML page on STUDY, with a verdict, diagnoses and plots."""
+    from cluster.study import report
+
+    click.echo(f"Wrote {report(study, output, force)}")
+
+
+@main.command()
+@click.argument("study")
+@_output
+@_force
+def suggest(study: str, output: str | None, force: bool) -> None:
+    """Print the config to run next, from what STUDY found."""
+    from cluster.study import suggest
+
+    _emit(suggest(study), output, force)
+
+
+@main.command()
+@click.argument("study")
+@click.option("--top", default=3, show_default=True, help="How many leaders to train again.")
+@click.option("--seeds", default=3, show_default=True, help="How many fresh seeds for each.")
+@_settings
+@_address
+def confirm(study: str, **options: Any) -> None:
+    """Train the leaders of STUDY on fresh seeds, and rank them by their means."""
+    from cluster.cli import display, text
+    from cluster.study import confirm
+
+    with display.for_stderr() as observer:
+        verdict = confirm(study, observer=observer, **options)
+    click.echo(text.verdict(verdict))
+
+
+@main.command()
+@click.argument("study")
+@click.option("-o", "--output", required=True, help="A .keras file, or else a folder.")
 @click.option("--rank", type=int, default=1, help="Take this place on the leaderboard.")
-@click.option("--force", is_flag=True, help="Replace the file if it exists.")
-def export(study: str, output: str, rank: int, force: bool) -> None:
+@click.option("--format", "form", type=click.Choice(["keras", "savedmodel"]), default="keras")
+@click.option("--refit", is_flag=True, help="Train anew, on the validation images too.")
+@click.option("--epochs", type=int, help="For --refit; by default, the best epoch's number.")
+@click.option("--more-epochs", type=int, help="Train this much further first.")
+@_settings
+@_force
+def export(study: str, output: str, form: str, **options: Any) -> None:
     """Write the winner of STUDY as it was at its best epoch."""
+    from cluster.cli import display, text
     from cluster.study import export
 
-    chosen = export(study, output, rank, force)
-    click.echo(f"Wrote {output}: trial {chosen.trial} after epoch {chosen.best_epoch}")
+    with display.for_stderr() as observer:
+        made = export(study, output, saved_model=form == "savedmodel", observer=observer, **options)
+    click.echo(text.exported(made, output))
+
+
+@main.command()
+@click.argument("study")
+@click.option("-o", "--output", default="tensorboard", show_default=True, help="A folder.")
+def tensorboard(study: str, output: str) -> None:
+    """Write the curves and parameters of STUDY for TensorBoard."""
+    from cluster.study import tensorboard
+
+    folder = str(tensorboard(study, output))
+    click.echo(f"Show them with: {shlex.join(['tensorboard', f'--logdir={folder}'])}")
 
 
 @main.command("lr-find")

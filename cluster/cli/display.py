@@ -12,6 +12,7 @@ from rich.text import Text
 
 from cluster.analysis.progress import Snapshot
 from cluster.analysis.ranking import Result, ranked
+from cluster.analysis.wording import score
 from cluster.cli import text
 from cluster.study import Observer
 
@@ -49,7 +50,7 @@ class _Lines(Observer):
             parts = [f"trial {trial.number}", f"epoch {news[0]}/{config.search.max_epochs}"]
             if trial.epochs:
                 metric = config.objective.metric
-                parts.append(f"{metric} {text.score(trial.epochs[-1].metrics[metric])}")
+                parts.append(f"{metric} {score(trial.epochs[-1].metrics[metric])}")
             if trial.ended:
                 parts.append(trial.status + (f": {trial.reason}" if trial.reason else ""))
             self.note("  ".join(parts + ([f"(about {text.duration(left)} left)"] if left else [])))

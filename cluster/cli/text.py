@@ -5,16 +5,18 @@ from __future__ import annotations
 import json
 import math
 import shlex
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cluster.analysis.wording import score, shown
 from trainables.credentials import without_login
 
 if TYPE_CHECKING:
     from cluster.config.schema import Objective
-    from cluster.study import Outcome, Plan, RateTest, Result, Status
+    from cluster.study import Diagnoses, Exported, Outcome, Plan, RateTest, Result, Status, Verdict
 
 _LEADERS = 10
 
@@ -31,15 +33,7 @@ def command(*words: str) -> str:
 
 
 def value(item: Any) -> str:
-    if isinstance(item, float):
-        return f"{item:.4g}"
-    return printable(item if isinstance(item, str) else json.dumps(item))
-
-
-def score(number: float | None) -> str:
-    if number is None:
-        return "-"
-    return f"{number:.4f}" if 0.01 <= abs(number) < 1e5 else f"{number:.4g}"
+    return printable(shown(item))
 
 
 def scored(result: Result) -> str:
@@ -118,10 +112,55 @@ def outcome(ended: Outcome) -> str:
         lines.append("The winner has no test score yet; the same command tries again")
     elif ended.config.model:
         lines.append("The data has no test split, so the winner has no test score")
-    output = "model.keras" if ended.config.model else "checkpoint"
-    return "\n".join(
-        [*lines, f"Export it with: {command('export', _short(ended.study), '-o', output)}"]
+    if ended.confirmed is not None:
+        lines.append(f"Confirmed on fresh seeds: trial {ended.confirmed}, which the export takes")
+    study, output = _short(ended.study), "model.keras" if ended.config.model else "checkpoint"
+    lines += ["", *_diagnoses(ended.diagnoses), f"See more with: {command('report', study)}"]
+    return "\n".join([*lines, f"Export it with: {command('export', study, '-o', output)}"])
+
+
+def _diagnoses(diagnoses: Diagnoses) -> list[str]:
+    notes = [f"{d.headline}. {d.evidence} {d.next_step}" for d in diagnoses.found]
+    if diagnoses.unjudged:
+        notes.append(f"Too little evidence to judge {'; '.join(diagnoses.unjudged)}.")
+    style: dict[str, Any] = {"initial_indent": "- ", "subsequent_indent": "  "}
+    wrapped = [textwrap.fill(printable(n), 100, break_on_hyphens=False, **style) for n in notes]
+    return [*wrapped, ""] if wrapped else []
+
+
+def verdict(found: Verdict) -> str:
+    rows = [
+        ["rank", "trial", f"mean {printable(found.objective.metric)}", "95% interval", "each seed"]
+    ]
+    for rank, row in enumerate(found.standings, 1):
+        margin = "-" if row.margin is None else f"± {row.margin:.2g}"
+        each = " ".join(map(score, row.scores))
+        rows.append([str(rank), str(row.trial), score(row.mean), margin, each])
+    clarity = {
+        True: ", by more than the seeds vary",
+        False: ", but the seeds do not tell it from the runner-up; more --seeds may",
+        None: "",
+    }
+    lines = [
+        columns(rows),
+        "",
+        f"Winner: trial {found.standings[0].trial}{clarity[found.is_clear]}",
+    ]
+    if found.test_accuracy is not None:
+        lines.append(f"Test accuracy of its best seed: {found.test_accuracy:.4f}")
+    return "\n".join([*lines, "`tunefleet export` now takes that seed's model"])
+
+
+def exported(made: Exported, output: str) -> str:
+    about, metric = made.about, made.about["objective"]["metric"]
+    how = {"search": "", "refit": ", refitted,", "continued": ", trained further,"}
+    figures = {metric: about["metrics"].get(metric), "test accuracy": about["test_accuracy"]}
+    scores = "".join(f", {name} {score(n)}" for name, n in figures.items() if n is not None)
+    wrote = (
+        f"Wrote {output} and {_short(str(made.description))}: trial {about['trial']}"
+        f"{how[about['training']]} after epoch {about['epoch']}{scores}"
     )
+    return "\n".join(map(printable, [*made.summary.splitlines(), wrote]))
 
 
 def status(now: Status) -> str:
@@ -205,11 +244,11 @@ def plan(checked: Plan) -> str:
 
 def rate_test(found: RateTest) -> str:
     points = list(zip(found.rates, found.losses, strict=True))
-    shown = points[:: -max(1, len(points) // 30)][::-1]
-    nearest = min((rate for rate, _ in shown), key=lambda r: abs(math.log(r / found.suggested)))
+    sampled = points[:: -max(1, len(points) // 30)][::-1]
+    nearest = min((rate for rate, _ in sampled), key=lambda r: abs(math.log(r / found.suggested)))
     low, span = min(found.losses), 1.2 * (found.losses[0] - min(found.losses))
     rows = [("rate", "loss", "")]
-    for rate, loss in shown:
+    for rate, loss in sampled:
         bar = "#" * (1 + round(49 * min(1, (loss - low) / span)))
         rows.append((f"{rate:.1e}", f"{loss:.4g}", bar + "  <- suggested" * (rate == nearest)))
     least, most = found.range

@@ -114,15 +114,15 @@ class Objective(Section):
 
 
 class Search(Section):
-    sampler: Annotated[Literal["random", "grid", "sobol", "bayesian"], _Word] = "bayesian"
+    sampler: Annotated[Literal["random", "grid", "sobol", "bayesian", "forest"], _Word] = "forest"
     scheduler: Annotated[
         Literal["none", "asha", "asha_promotion", "hyperband"],
         BeforeValidator(lambda value: _spelling("none" if value is None else value)),
-    ] = "asha"
+    ] = "asha_promotion"
     trials: Annotated[_Count, Field(le=MOST_TRIALS)] | None = None
     max_epochs: Annotated[_Count, Field(le=10_000)] = 9
     min_epochs: _Count = 1
-    reduction: Annotated[_Count, Field(ge=2)] = 3
+    reduction: Annotated[_Count, Field(ge=2)] = 4
     repeats: Annotated[_Count, Field(le=MOST_REPEATS)] = 1
     time_limit: _Duration | None = None
     epoch_timeout: _Duration | None = None
@@ -130,6 +130,17 @@ class Search(Section):
     keep_checkpoints: _Count = 10
     initial: list[dict[str, JsonValue]] = []
     warm_start: _Text | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_reduction(cls, entry: Any) -> Any:
+        """Promotion was published with 4, and the other schedulers are best known with 3."""
+        named = isinstance(entry, dict) and entry.get("scheduler", "asha_promotion")
+        return (
+            entry
+            if named is False or _spelling(named) == "asha_promotion"
+            else {"reduction": 3} | entry
+        )
 
     @model_validator(mode="after")
     def _check(self) -> Self:

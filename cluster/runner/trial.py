@@ -6,6 +6,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ from trainables.errors import InfeasibleError, InputError
 from trainables.repeats import Repeats
 from trainables.user_code import describe
 
+_UPLOADS = ThreadPoolExecutor(1)
+
 
 class TrialRunner:
     def __init__(self, workshop: Workshop, number: int) -> None:
@@ -28,12 +31,14 @@ class TrialRunner:
         self._attempt = Attempt(self._store, workshop.run.number, number)
         self._choices = workshop.choices(self._attempt.trial)
         self._trainable: Repeats | None = None
+        self._upload: tuple[Trial, Future[None]] | None = None
         # Still marked running: its worker died, perhaps before reporting an epoch at a rung.
         self._must_report = self._attempt.trial.status == "running"
 
     @property
     def trial(self) -> Trial:
-        return self._attempt.trial
+        """With an epoch whose upload may still be under way."""
+        return self._upload[0] if self._upload else self._attempt.trial
 
     def step(self) -> None:
         """Train the next epoch and commit it, or commit the reason why that failed."""
@@ -52,6 +57,7 @@ class TrialRunner:
         except StudyError:
             raise
         except InfeasibleError as error:
+            self._await_upload()
             self._commit(self.trial.but(status="failed", reason=str(error), infeasible=True))
             return
         except Exception as error:
@@ -60,6 +66,24 @@ class TrialRunner:
             traceback.print_exc()
             self._fail(describe(error, self._workshop.user_files), traceback.format_exc())
             return
+        self._await_upload()
+        if self._may_train_on(after):
+            self._upload = after, _UPLOADS.submit(self._store_epoch, after, checkpoint)
+        else:
+            self._store_epoch(after, checkpoint)
+
+    def _may_train_on(self, after: Trial) -> bool:
+        """A GPU should not wait for storage, unless the next word may be to stop."""
+        search = self._config.search
+        may_stop = after.ended or len(after.epochs) in ladder(search) or search.time_limit
+        return self._workshop.has_gpu and not may_stop
+
+    def _await_upload(self) -> None:
+        if self._upload:
+            (_, upload), self._upload = self._upload, None
+            upload.result()
+
+    def _store_epoch(self, after: Trial, checkpoint: bytes | None) -> None:
         if checkpoint is not None:
             self._store.files.write(checkpoints.name_of(after, len(after.epochs)), checkpoint)
         self._commit(after)
@@ -128,12 +152,13 @@ class TrialRunner:
         self._fail(f"an epoch outlasted search.epoch_timeout ({limit:g} s)", stack)
 
     def _fail(self, reason: str, stack: str) -> None:
+        self._await_upload()
         self._commit(
             self.trial.but(status="failed", reason=redact(reason), traceback=redact(stack))
         )
 
     def _commit(self, after: Trial) -> None:
-        before = self.trial
+        before = self._attempt.trial
         if self._choices and (after.epochs or after.ended):
             after = after.but(
                 params=dict(self._choices.params), declared=dict(self._choices.declared)

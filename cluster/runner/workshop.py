@@ -51,6 +51,7 @@ class Workshop:
         self.config = self.run.config
         self.worker = f"{socket.gethostname()}:{os.getpid()}"
         self.user_files: list[Path] = []
+        self.has_gpu = bool(job.gpus)
         self._job = job
 
     def set_up(self) -> None:
@@ -155,8 +156,7 @@ class Workshop:
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
                 (root / name).write_bytes(content)
         self.user_files = [root / name for name in source]
-        shape = self.run.data.shape if self.run.data else None
-        return sources.load_code(self.config, root, source, shape)
+        return sources.load_code(self.config, root, source, self.run.shape)
 
 
 def _holds(path: Path, content: bytes) -> bool:

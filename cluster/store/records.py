@@ -38,7 +38,9 @@ class Trial(Record):
     passed: int = 0  # it has passed every rung up to this epoch
     suspect: bool = False  # it failed in a streak, so the next run tries it again
     infeasible: bool = False  # it failed because no model has its values
-    first_repeat: int = 0  # above 0 only in a confirmation, whose seeds must be fresh
+    # In a confirmation: the trial of the study that this one repeats, and on which seed.
+    origin: int | None = None
+    first_repeat: int = 0
     worker: str | None = None
     reason: str | None = None
     traceback: str | None = None
@@ -140,6 +142,10 @@ class Run(Record):
     pid: int  # for people to read; a claim never rests on it
     versions: dict[str, str]
 
+    @property
+    def shape(self) -> DataShape | None:
+        return self.data.shape if self.data else None
+
 
 class Pulse(Record):
     """A driver's latest sign of life, and in the end its outcome."""
@@ -148,7 +154,18 @@ class Pulse(Record):
     outcome: Literal["finished", "interrupted", "failed"] | None = None
 
 
+class Layer(Record):
+    name: str
+    kind: str
+    shape: list[int]
+    weights: int
+    units: int  # ReLU units or channels
+    dead: int
+
+
 class Winner(Record):
     trial: int
     epoch: int
     test_accuracy: float | None
+    loss_noise: float | None = None  # the standard error of the validation loss
+    layers: list[Layer] = []

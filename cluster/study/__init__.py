@@ -1,20 +1,25 @@
 """The Python API. Each function does what the command of the same name does."""
 
+from cluster.analysis.diagnoses import Diagnoses
 from cluster.analysis.ranking import Result
 from cluster.analysis.rates import RateTest
 from cluster.analysis.status import Status
 from cluster.errors import StudyError
+from cluster.study.confirming import Verdict, confirm
 from cluster.study.driver import chief, run
+from cluster.study.exporting import Exported, export
 from cluster.study.joining import worker
 from cluster.study.observer import Observer
 from cluster.study.outcome import Outcome
-from cluster.study.outputs import export, results, status
+from cluster.study.outputs import diagnoses, report, results, status, suggest, tensorboard
 from cluster.study.plan import Plan, check
 from cluster.study.rates import lr_find
 from cluster.study.templates import init
 from trainables.errors import InputError
 
 __all__ = [
+    "Diagnoses",
+    "Exported",
     "InputError",
     "Observer",
     "Outcome",
@@ -23,13 +28,19 @@ __all__ = [
     "Result",
     "Status",
     "StudyError",
+    "Verdict",
     "check",
     "chief",
+    "confirm",
+    "diagnoses",
     "export",
     "init",
     "lr_find",
+    "report",
     "results",
     "run",
     "status",
+    "suggest",
+    "tensorboard",
     "worker",
 ]

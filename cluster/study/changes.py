@@ -4,11 +4,15 @@ import difflib
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
+from cluster.config import loading, writing
 from cluster.config.schema import Config
 from cluster.rungs import ladder
+from cluster.runner import sources
 from cluster.store.directory import Store
 from cluster.store.records import DataSummary, Run, any_score
+from cluster.study.observer import Observer
 from trainables.credentials import without_login
 from trainables.errors import InputError
 
@@ -99,3 +103,24 @@ def is_settled(store: Store, last: Run, config: Config) -> bool:
     pulse = store.pulse(last.number)
     finished = pulse is not None and pulse.outcome == "finished"
     return finished and for_the_store(config).search == last.config.search
+
+
+def relocated(run: Run, overrides: Mapping[str, Any] | None) -> Config:
+    """A stored config, for more training on this machine."""
+    for key in overrides or {}:
+        if key not in ("data.path", "backend") and not key.startswith("resources."):
+            raise InputError(f"--set {key}: only data.path, backend and resources may change here")
+    return loading.load(writing.plain(run.config), overrides) if overrides else run.config
+
+
+def require_same_data(run: Run, config: Config, observer: Observer) -> None:
+    if not (config.data and run.data):
+        return
+    try:
+        cached, _ = sources.load_data(config.data, config.seed, observer.working)
+        if cached.fingerprint != run.data.fingerprint:
+            raise InputError(f"{config.data_path or config.data.dataset} holds other images")
+    except InputError as error:
+        raise InputError(
+            f"{error}\nThis needs the study's data; add --set data.path=PATH"
+        ) from error

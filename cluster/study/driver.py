@@ -5,17 +5,18 @@ import os
 import platform
 import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, Literal
 
+from cluster.analysis.confirmation import Confirmation
 from cluster.analysis.progress import Follower
 from cluster.analysis.ranking import ranked
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.errors import StudyError, TrialsFailedError
-from cluster.processes import Child
+from cluster.processes import Child, head_starts
 from cluster.runner import sources
 from cluster.runner.workshop import Job
 from cluster.store import checkpoints, images
@@ -63,7 +64,7 @@ def chief(
 def _drive(
     source: ConfigSource, overrides: Mapping[str, Any] | None, observer: Observer, venue: Venue
 ) -> Outcome:
-    with reading(source, overrides) as config:
+    with reading(source, overrides) as config, head_starts():
         store = Store(config.location)
         seen = store.last_run_number()
         plan = make_plan(config, venue, observer, download=True)
@@ -77,7 +78,7 @@ def _drive(
                 if not outcome.awaits_test:
                     observer.note(outcome.how_to_extend())
                     return outcome
-            return _Driver(store, plan, venue, observer).drive()
+            return Driver(store, plan, venue, observer).drive()
 
 
 def _would_hide_scores(store: Store, plan: Plan) -> bool:
@@ -85,8 +86,16 @@ def _would_hide_scores(store: Store, plan: Plan) -> bool:
     return last is not None and any_score(store.trials(last.since).values())
 
 
-class _Driver:
-    def __init__(self, store: Store, plan: Plan, venue: Venue, observer: Observer) -> None:
+class Driver:
+    def __init__(
+        self,
+        store: Store,
+        plan: Plan,
+        venue: Venue,
+        observer: Observer,
+        given: Sequence[Trial] = (),
+    ) -> None:
+        """`given` trials are added as they are, without the sampler."""
         self._venue = venue
         self._store, self._plan, self._observer = store, plan, observer
         config, number = plan.config, store.last_run_number() + 1
@@ -110,6 +119,8 @@ class _Driver:
         self._job = Job(config.location, number, config.data_path)
         store.create()
         store.add_run(self._run, plan.source)
+        for trial in given:
+            store.add_trial(number, trial)
         self._log = Logbook(store.files, f"run-{number:04}")
         self._heart = Heart(store, self._run, self._log)
         self._scorer: Child | None = None
@@ -160,6 +171,8 @@ class _Driver:
                 self._start_scorer()  # it loads Keras on a core that has fallen idle
 
         with closing(self._launch()) as backend:
+            if self._run.config.model and self._run.config.backend == "ray":
+                self._start_scorer()  # Ray's start leaves cores idle
             self._wait(backend, watch)
         self._observer.update(last := follower.snapshot(whole=True))
         return {trial.number: trial for trial in last.trials}
@@ -198,7 +211,10 @@ class _Driver:
 
     def _score_winner(self, trials: dict[int, Trial]) -> None:
         config = self._run.config
-        best = next(iter(ranked(trials.values(), config.objective)), None)
+        order = ranked(trials.values(), config.objective)
+        if order and order[0].origin is not None:
+            order = Confirmation.of(self._store, self._run, list(trials.values())).champions
+        best = next(iter(order), None)
         epoch = best and best.best_epoch(config.objective)
         if not (config.model and best and epoch) or self._store.winner(best, epoch):
             return
@@ -212,7 +228,7 @@ class _Driver:
     def _start_scorer(self) -> Child:
         if self._scorer is None:
             env = thread_limits(machine.cores()) | {"CUDA_VISIBLE_DEVICES": ""}
-            target = "cluster.analysis.models:score_winner"
+            target = "cluster.analysis.examining:score_winner"
             self._scorer = Child(target, env, self._log, preload="trainables.exported")
         return self._scorer
 

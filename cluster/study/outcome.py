@@ -1,8 +1,11 @@
 """How a run ended."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
+from cluster.analysis.diagnoses import Diagnoses, diagnose
+from cluster.analysis.evidence import Evidence
 from cluster.analysis.ranking import Result, leaderboard
 from cluster.config.schema import Config
 from cluster.errors import TrialsFailedError
@@ -20,6 +23,16 @@ class Outcome:
     test_accuracy: float | None  # the winner's; None if the data has no test split
     awaits_test: bool  # scoring the winner failed, and the next run tries again
     out_of_time: bool
+    _evidence: Evidence = field(repr=False, compare=False)
+
+    @cached_property
+    def diagnoses(self) -> Diagnoses:
+        return diagnose(self._evidence)
+
+    @property
+    def confirmed(self) -> int | None:
+        """The trial that a confirmation has chosen, if there is one."""
+        return self._evidence.winning_number if self._evidence.confirmed else None
 
     @classmethod
     def of(cls, store: Store, plan: Plan, trials: dict[int, Trial]) -> "Outcome":
@@ -39,6 +52,7 @@ class Outcome:
             test_accuracy=winner.test_accuracy if winner else None,
             awaits_test=config.model is not None and winner is None,
             out_of_time=bool(config.search.time_limit) and unfinished,
+            _evidence=Evidence.of(store, list(trials.values())),
         )
 
     def how_to_extend(self) -> str:

@@ -1,21 +1,18 @@
-"""Takes results and models out of a study, live or ended."""
+"""Takes results and findings out of a study, live or ended. None of this needs the data."""
 
 import os
-import shutil
-import tempfile
 from pathlib import Path
 
-from cluster import processes
-from cluster.analysis.ranking import Result, leaderboard, ranked
+from cluster.analysis.diagnoses import Diagnoses, diagnose
+from cluster.analysis.evidence import Evidence
+from cluster.analysis.ranking import Result, leaderboard
 from cluster.analysis.status import Status
 from cluster.config.schema import Objective
 from cluster.errors import StudyError
-from cluster.runner.workshop import Job
 from cluster.store.directory import Store
+from cluster.study import destinations
+from cluster.study.destinations import Location
 from trainables.errors import InputError
-from trainables.hardware import thread_limits
-
-Location = str | os.PathLike[str]
 
 
 def results(study: Location, top: int | None = None) -> list[Result]:
@@ -33,42 +30,44 @@ def standings(study: Location) -> tuple[Objective, list[Result]]:
     return run.config.objective, leaderboard(store.trials(run.since).values(), run.config.objective)
 
 
-def export(study: Location, output: Location, rank: int = 1, force: bool = False) -> Result:
-    """Write a trial's model at its best epoch, or a custom trainable's checkpoint directory."""
-    store, target = Store(os.fspath(study)), Path(output).expanduser()
-    run = store.require_run()
-    config = run.config
-    order = ranked(store.trials(run.since).values(), config.objective)
-    scored = [trial for trial in order if trial.has_score]
-    if not scored:
-        raise StudyError(f"{study} has no trial with a score, so there is nothing to export")
-    if not 1 <= rank <= len(scored):
-        raise InputError(f"--rank is {rank}, but it must be from 1 to {len(scored)}")
-    if config.model and target.suffix != ".keras":
-        raise InputError(f"{target}: the model's file name must end in .keras")
-    if target.is_dir() and (config.model or any(target.iterdir())):
-        raise InputError(f"{target} is a folder, and none is ever replaced; choose another name")
-    if target.is_file() and not (force and config.model):
-        raise InputError(
-            f"{target} exists; choose another name{', or add --force' * bool(config.model)}"
-        )
-    trial, job = (
-        scored[rank - 1],
-        Job(store.files.location, run.number, config.data_path),
+def scored_evidence(study: Location) -> Evidence:
+    evidence = Evidence.of(Store(os.fspath(study)))
+    if not evidence.scored:
+        raise StudyError(f"{study} has no trial with a score yet")
+    return evidence
+
+
+def diagnoses(study: Location) -> Diagnoses:
+    return diagnose(Evidence.of(Store(os.fspath(study))))
+
+
+def suggest(study: Location) -> str:
+    """The next study's config, as YAML."""
+    from cluster.analysis import suggestion
+
+    return suggestion.suggest(scored_evidence(study))
+
+
+def report(study: Location, output: Location = "report.html", force: bool = False) -> Path:
+    """Write the page. It replaces an earlier report, but no other file unless forced."""
+    from cluster.analysis.report import page
+
+    force = force or page.is_report(Path(output).expanduser())
+    destinations.require_free(output, force)
+    return destinations.write(
+        output, page.render(Evidence.of(Store(os.fspath(study)))).encode(), force
     )
+
+
+def tensorboard(study: Location, output: Location = "tensorboard") -> Path:
+    """Write the curves and parameters as event files, or bring those there up to date."""
+    from cluster.analysis import tensorboard as events
+
+    evidence, folder = Evidence.of(Store(os.fspath(study))), Path(output).expanduser()
+    if "://" in os.fspath(output):
+        raise InputError(f"{output}: give a local folder")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        staging = Path(tempfile.mkdtemp(prefix=".tunefleet-", dir=target.parent)).absolute()
+        events.write(evidence.run, evidence.trials, folder / evidence.run.config.name)
     except OSError as error:
-        raise InputError(f"cannot write {target}: {error.strerror}") from error
-    try:  # staged beside the target, so that a failure leaves no half-written model
-        processes.call(
-            "cluster.analysis.models:export",
-            *(job, trial, trial.best_epoch(config.objective), staging / "model.keras"),
-            env=thread_limits(config.resources.cpus),
-            log=lambda line: None,
-        )
-        (staging / "model.keras").replace(target)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
-    return Result.of(trial, config.objective)
+        raise InputError(f"cannot write in {folder}: {error.strerror}") from error
+    return folder

@@ -1,5 +1,6 @@
 """Everything that can be checked before a cluster starts. Nothing here changes a study."""
 
+import functools
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -24,6 +25,7 @@ from cluster.study.observer import Observer
 from cluster.study.venues import Venue
 from trainables.credentials import without_login
 from trainables.data import cache
+from trainables.data.images import Progress
 from trainables.errors import InputError
 from trainables.hardware import thread_limits
 from trainables.parameters import LOOP, MODELS, Parameters
@@ -77,11 +79,18 @@ def make_plan(config: Config, venue: Venue, observer: Observer, download: bool) 
     with builtin.blaming("storage"):
         store = Store(config.location)
         last = _last_run(store)
-    data = _summarise_data(config, observer, download or config.has_builder)
+    # Only before slow work, since a study that has finished needs no backend.
+    warm_up = functools.cache(lambda: venue.warm_up(config) if download else None)
+
+    def working(label: str, done: int = 0, total: int = 0) -> None:
+        warm_up()
+        observer.working(label, done, total)
+
+    data = _summarise_data(config, working, download or config.has_builder)
     if last and changes.differences(store, last, config, data, source):
         last = None
     shares = venue.shares(config, data.shape if data else None)
-    findings = _findings(config, last, venue.precision(shares), observer)
+    findings = _findings(config, last, venue.precision(shares), working)
     space = _space(config, findings.declared)
     trials = _trial_cap(config, space, findings)
     for message in [*_warnings(config, trials), *findings.warnings]:
@@ -107,13 +116,13 @@ def _last_run(store: Store) -> Run | None:
     return store.last_run()
 
 
-def _summarise_data(config: Config, observer: Observer, download: bool) -> DataSummary | None:
+def _summarise_data(config: Config, progress: Progress, download: bool) -> DataSummary | None:
     if config.data is None:
         return None
     remote = not config.data.path and config.data.dataset != "digits"
     if remote and not download and not cache.entry(sources.find_data(config.data)).exists():
         return None
-    cached, (splits, *_) = sources.load_data(config.data, config.seed, observer.working)
+    cached, (splits, *_) = sources.load_data(config.data, config.seed, progress)
     return DataSummary(
         fingerprint=cached.fingerprint,
         shape=cached.shape,
@@ -123,14 +132,14 @@ def _summarise_data(config: Config, observer: Observer, download: bool) -> DataS
     )
 
 
-def _findings(config: Config, last: Run | None, best: str, observer: Observer) -> Findings:
+def _findings(config: Config, last: Run | None, best: str, progress: Progress) -> Findings:
     if last and (last.config.search.sampler == "grid") == (config.search.sampler == "grid"):
         return last.findings
     precision: str = best if config.precision == "auto" else config.precision
     precision = last.findings.precision if last else precision
     if config.model in MODELS:
         return Findings(precision=precision)
-    observer.working("trying the model" if config.model else "loading the trainable")
+    progress("trying the model" if config.model else "loading the trainable", 0, 0)
     findings: Findings = processes.call(
         "cluster.runner.inspection:inspect_code",
         config,

@@ -8,7 +8,7 @@ from cluster.backends.capacity import Node
 from cluster.backends.keras_tuner import launch as keras_tuner
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.backends.ray_tune import launch as ray_tune
-from cluster.config.schema import Config
+from cluster.config.schema import DEFAULT_TRIALS, Config
 from cluster.processes import Log
 from cluster.runner.workshop import Job
 from cluster.study import machine
@@ -35,6 +35,16 @@ class Venue:
 
     def precision(self, shares: Shares) -> str:
         return best_precision(on_gpu=bool(shares.gpus))
+
+    def warm_up(self, config: Config) -> None:
+        """Load the backend, on a guess at the shares, while the plan is still being made."""
+        if self.is_remote:
+            return
+        shares = self.shares(config, None).at_most(config.search.trials or DEFAULT_TRIALS)
+        if config.backend == "keras_tuner":
+            keras_tuner.warm_up(shares.slots())
+        else:
+            ray_tune.warm_up(shares.environment())
 
     def launch(self, job: Job, config: Config, shares: Shares, log: Log) -> Running:
         if config.backend == "keras_tuner":

@@ -11,11 +11,13 @@ import pytest
 from tests.support import assert_toy_curves, wait_for
 
 SPACE = {"x": {"min": 0.0, "max": 1.0, "points": 101}}
-SAMPLERS = ["random", "grid", "sobol", "bayesian"]
+SAMPLERS = ["random", "grid", "sobol", "bayesian", "forest"]
 SCHEDULERS = ["none", "asha", "asha_promotion", "hyperband"]
-# `make test` tries each sampler and each scheduler once, and `make test-long` the other pairs.
+# `make test` tries each sampler once and each scheduler, and `make test-long` the other pairs.
 PAIRS = [
-    pytest.param(sampler, scheduler, marks=[] if row == column else [pytest.mark.long])
+    pytest.param(
+        sampler, scheduler, marks=[] if [0, 1, 3, 1, 2][row] == column else [pytest.mark.long]
+    )
     for row, sampler in enumerate(SAMPLERS)
     for column, scheduler in enumerate(SCHEDULERS)
 ]

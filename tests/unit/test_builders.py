@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cluster import study
-from cluster.analysis.models import score_winner
+from cluster.analysis.examining import score_winner
 from cluster.config.schema import Data
 from cluster.runner.sources import load_data, silent
 from cluster.runner.workshop import Job

@@ -97,8 +97,8 @@ def watched(self, epoch):
 classifier.Classifier.train_epoch = watched
 devices.claim_gpus = lambda share: ("CPU:0", "CPU:1")
 plan = types.SimpleNamespace(steps_before_kill=None)
-driver._Driver._launch = lambda self: InProcess(self, plan)
-driver._Driver._score_winner = lambda self, trials: None
+driver.Driver._launch = lambda self: InProcess(self, plan)
+driver.Driver._score_winner = lambda self, trials: None
 study.run("s.yaml", {"name": "calm"})
 plan.steps_before_kill = 2
 try:

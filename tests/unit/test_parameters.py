@@ -82,7 +82,14 @@ def each_parameter():
     for model, parameters in MODELS.items():
         for name, parameter in parameters.declared.items():
             # The optimizer and the loop are one code for all; the layers are each model's own.
-            own = model == "fast_cnn" and name in ("blocks", "width", "growth", "dropout", "l2")
+            own = model == "fast_cnn" and name in (
+                "blocks",
+                "width",
+                "growth",
+                "convs_per_block",
+                "dropout",
+                "l2",
+            )
             if name not in seen or own or name in ("activation", "input_batch_norm"):
                 yield model, name
                 yield from [(model, f"{name}_1")] if parameter.layers else []

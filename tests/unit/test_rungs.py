@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cluster.backends.ray_tune.schedulers import RayAsha, RayHyperband, _top
 from cluster.config.schema import Search
-from cluster.rungs import Hyperband, Promotion, Stopping, expected_survivors, ladder
+from cluster.rungs import MOST_WAITING, Hyperband, Promotion, Stopping, expected_survivors, ladder
 
 shapes = st.tuples(st.integers(1, 3), st.integers(3, 30), st.integers(2, 4))
 
@@ -67,14 +67,18 @@ def test_brackets_have_the_sizes_that_ray_gives_them(shape):
 @given(shapes, st.integers(1, 60), st.integers())
 def test_promotion_promotes_exactly_those_who_have_been_in_the_top_share(shape, trials, seed):
     rules = Promotion(search("asha_promotion", shape))
-    seen, promoted = {}, set()
+    seen, promoted, stopped = {}, set(), set()
     for trial, rung, gain, verdicts in play(rules, trials, seed):
         if gain is not None:
             seen.setdefault(rung, []).append((-gain, trial))
             top = sorted(seen[rung])[: len(seen[rung]) // rules.reduction]
-            due = {(trial, rung, True) for _, trial in top} - promoted
-            assert set(verdicts) == due
+            due = {(trial, rung) for _, trial in top} - promoted - stopped
             promoted |= due
+            queue = [
+                (t, rung) for _, t in sorted(seen[rung]) if (t, rung) not in promoted | stopped
+            ]
+            stopped |= (surplus := set(queue[MOST_WAITING:]))
+            assert set(verdicts) == {(*at, at in due) for at in due | surplus}
 
 
 def test_rungs_start_at_the_minimum_and_stay_below_the_maximum():

@@ -11,7 +11,7 @@ from cluster.runner.trial import TrialRunner
 from cluster.study import InputError, StudyError
 from tests.support import KilledError, assert_toy_curves
 
-SAMPLERS = ["random", "grid", "sobol", "bayesian"]
+SAMPLERS = ["random", "grid", "sobol", "bayesian", "forest"]
 SCHEDULERS = ["none", "asha", "asha_promotion", "hyperband"]
 FINE = {"x": {"min": 0.0, "max": 1.0, "points": 1001}}
 
@@ -63,8 +63,16 @@ def test_none_is_judged_early_and_survivors_train_to_the_end(quick, backend, sch
 
 
 def test_under_promotion_the_leader_of_a_tiny_study_trains_to_the_end(quick):
-    quick.configure(search={"scheduler": "asha_promotion", "trials": 2})
+    quick.configure(search={"scheduler": "asha_promotion", "trials": 2}, resources={"workers": 1})
     assert [(r.status, r.epochs) for r in quick.run().results] == [("completed", 9), ("stopped", 1)]
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3])
+def test_workers_that_would_idle_at_the_end_train_the_runners_up(quick, workers):
+    search = {"sampler": "random", "trials": 6, "reduction": 9}
+    quick.configure(space=FINE | {"seconds": 0.02}, search=search, resources={"workers": workers})
+    results = sorted(quick.run().results, key=lambda result: -result.params["x"])
+    assert [result.epochs for result in results] == [9] * workers + [1] * (6 - workers)
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
@@ -91,14 +99,16 @@ def test_sobol_puts_one_trial_in_each_eighth(quick):
     assert sorted(int(r.params["x"] * 8) for r in quick.run().results) == list(range(8))
 
 
+@pytest.mark.parametrize("sampler", ["bayesian", "forest"])
 @pytest.mark.parametrize(("mode", "best"), [("max", 1), ("min", 0)])
-def test_the_bayesian_sampler_moves_towards_the_optimum(quick, mode, best):
-    quick.configure(objective={"mode": mode}, search={"trials": 40, "max_epochs": 3})
+def test_a_model_based_sampler_moves_towards_the_optimum(quick, sampler, mode, best):
+    search = {"sampler": sampler, "trials": 40, "max_epochs": 3}
+    quick.configure(objective={"mode": mode}, search=search)
     late = [abs(r.params["x"] - best) for r in quick.run().results if r.trial >= 20]
     assert statistics.median(late) < 0.2
 
 
-@pytest.mark.parametrize("sampler", ["random", "sobol", "bayesian"])
+@pytest.mark.parametrize("sampler", ["random", "sobol", "bayesian", "forest"])
 def test_a_small_space_is_tried_once_and_no_more(quick, sampler):
     quick.configure(
         space={"x": {"min": 1, "max": 12}}, search={"sampler": sampler, "max_epochs": 1}

@@ -87,10 +87,8 @@ def test_fast_cnn_learns_in_bfloat16_without_retracing(digits):
 
 def test_the_whitening_layer_decorrelates_its_input(digits):
     layer = classifier(digits, "fast_cnn").engine.model.get_layer("whitening")
-    both = np.asarray(layer(digits.train.images / np.float32(255))).reshape(-1, 8)
-    np.testing.assert_allclose(
-        np.cov(both[:, :4] - both[:, 4:], rowvar=False), np.eye(4), atol=0.02
-    )
+    output = np.asarray(layer(digits.train.images / np.float32(255))).reshape(-1, 4)
+    np.testing.assert_allclose(np.cov(output, rowvar=False), np.eye(4), atol=0.02)
 
 
 def test_plateaus_and_patience_follow_the_validation_loss_across_a_pause(digits, tmp_path):
@@ -198,7 +196,7 @@ def test_muon_evens_out_a_gradients_singular_values():
 
 def test_a_model_stored_in_format_1_exports_with_its_score(quick, digits):
     shutil.copytree(ROOT / "tests/stored/format-1/cnn", quick.study)
-    result = study.export("runs/s", "model.keras")
+    result = study.export("runs/s", "model.keras").result
     classes = keras.models.load_model("model.keras")(digits.validation.images.astype(np.float32))
     assert np.mean(np.argmax(classes, 1) == digits.validation.labels) == pytest.approx(result.score)
     with pytest.raises(study.InputError, match="exists; choose another name, or add --force"):

@@ -7,10 +7,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from trainables.data.images import DataShape
-from trainables.models.dense import dropped, penalty
+from trainables.models.dense import dropped, penalty, size_of
 from trainables.parameters import Values
 
-_LOGIT_SCALE = 1 / 9  # pooled maxima are large; unscaled, the first steps overshoot
+_LOGIT_SCALE = 0.2  # pooled maxima are large; unscaled, the first steps overshoot
 
 
 def build(values: Values, shape: DataShape) -> keras.Model:
@@ -18,21 +18,21 @@ def build(values: Values, shape: DataShape) -> keras.Model:
     patch = min(2, height, width)
     inputs = keras.Input(shape.image)
     x = layers.Conv2D(
-        2 * patch * patch * channels,
+        patch * patch * channels,
         patch,
         strides=values["stem_stride"],
-        activation=values["activation"],
         trainable=False,
         name="whitening",
     )(inputs)
-    for block in range(values["blocks"]):
-        filters = max(1, round(values["width"] * (values["growth"] if block else 1)))
+    for block in range(1, values["blocks"] + 1):
+        filters = size_of(values, "width", block, values["growth"] if block > 1 else 1)
         x = _convolution(filters, values)(x)
         # Pooling first leaves batch norm a quarter of the values. Small images keep 3x3.
         if min(x.shape[1:3]) >= 6:
             x = layers.MaxPooling2D(2)(x)
         x = _activated(x, values)
-        x = _activated(_convolution(filters, values)(x), values)
+        for _ in range(size_of(values, "convs_per_block", block, 1) - 1):
+            x = _activated(_convolution(filters, values)(x), values)
     x = dropped(layers.GlobalMaxPooling2D()(x), values)
     x = layers.Dense(
         len(shape.class_names), use_bias=False, kernel_regularizer=penalty(values), dtype="float32"
@@ -76,5 +76,4 @@ def _whiten(layer: layers.Conv2D, sample: NDArray[np.float32]) -> None:
     variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(patches, rowvar=False)))
     # The floor keeps directions that hold only noise from being blown up.
     filters = directions / np.sqrt(variances + 5e-4 * variances.mean() + 1e-12)
-    filters = np.concatenate([filters, -filters], axis=1)  # the activation drops one sign
     layer.set_weights([filters.reshape(*window, -1), -mean @ filters])

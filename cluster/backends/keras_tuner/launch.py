@@ -9,10 +9,13 @@ from dataclasses import dataclass
 
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.errors import StudyError
-from cluster.processes import Child, DiedError, Log
+from cluster.processes import Child, DiedError, Log, start, start_early
 from cluster.runner.workshop import Job
 
 _MOST_FALSE_STARTS = 10
+_CHIEF = "cluster.backends.keras_tuner.chief:search"
+_WORKER = "cluster.backends.keras_tuner.worker:work"
+_NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 class NoChiefError(StudyError):
@@ -30,8 +33,13 @@ class Assignment:
 
 
 def launch_chief(job: Job, endpoint: Endpoint, env: Mapping[str, str], log: Log) -> Child:
-    env = {**env, "CUDA_VISIBLE_DEVICES": ""}
-    return Child("cluster.backends.keras_tuner.chief:search", env, log).call(job, endpoint)
+    return start(_CHIEF, {**env, **_NO_GPU}, log).call(job, endpoint)
+
+
+def warm_up(slots: Sequence[Mapping[str, str]]) -> None:
+    start_early(_CHIEF, {**slots[0], **_NO_GPU})
+    for env in slots:
+        start_early(_WORKER, env)
 
 
 class Workers:
@@ -71,7 +79,7 @@ class Workers:
             child.close()
 
     def _start(self, slot: int) -> Child:
-        child = Child("cluster.backends.keras_tuner.worker:work", self._slots[slot], self._log)
+        child = start(_WORKER, self._slots[slot], self._log)
         return child.call(self._assignment, f"{self._prefix}-{slot}")
 
 

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Mapping
 
 from cluster.backends.capacity import Node
-from cluster.processes import Child, Log, call
+from cluster.processes import Child, Log, call, start, start_early
 from cluster.runner.workshop import Job
 
 _ANYWHERE = {
@@ -21,13 +21,20 @@ _LOCAL = {
     "RAY_LOG_TO_STDERR": "1",  # one log, with nothing left in Ray's files when it is killed
     "RAY_BACKEND_LOG_LEVEL": "warning",
 }
+_SEARCH = "cluster.backends.ray_tune.tuner:search"
+_TOKEN = secrets.token_hex(32)  # keeps this machine's other users out of a local Ray
+
+
+def _environment(address: str | None, env: Mapping[str, str]) -> dict[str, str]:
+    return {**env, **_ANYWHERE} | ({} if address else _LOCAL | {"RAY_AUTH_TOKEN": _TOKEN})
+
+
+def warm_up(env: Mapping[str, str]) -> None:
+    start_early(_SEARCH, _environment(None, env))
 
 
 def launch(job: Job, address: str | None, env: Mapping[str, str], log: Log) -> Child:
-    env = {**env, **_ANYWHERE}
-    if address is None:  # the token keeps this machine's other users out
-        env |= _LOCAL | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    return Child("cluster.backends.ray_tune.tuner:search", env, log).call(job, address)
+    return start(_SEARCH, _environment(address, env), log).call(job, address)
 
 
 def survey(address: str) -> tuple[list[Node], list[tuple[Node, str, str]]]:

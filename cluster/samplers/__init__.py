@@ -1,4 +1,4 @@
-"""Chooses each new trial's parameters, on Optuna. Both backends use this one module.
+"""Chooses each new trial's parameters. Both backends use this one module.
 
 A choice depends on the seed, the trial's number and what the sampler has been told, so a sampler
 that is told a stored study carries on where the last one left off.
@@ -12,15 +12,15 @@ from typing import Any
 
 import optuna
 from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
     FloatDistribution,
     IntDistribution,
 )
 from optuna.trial import FrozenTrial, TrialState
 
+from cluster.samplers import forest
+from cluster.samplers.coding import decode, distribution, encode
 from cluster.space.conditions import Params, Space
-from cluster.space.domains import Choice, Domain, identity
+from cluster.space.domains import Domain, identity
 from cluster.space.grid import Grid, branches_of
 from cluster.store.records import Run, Trial
 from trainables.parameters import MODELS
@@ -39,34 +39,11 @@ def _seed(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
 
 
-def _distribution(domain: Domain) -> BaseDistribution:
-    """Choices and steps are sampled by position, which keeps their types and their order."""
-    if isinstance(domain, Choice):
-        return CategoricalDistribution(range(domain.size))
-    if domain.stepped and domain.size:
-        return IntDistribution(0, domain.size - 1)
-    if domain.whole:
-        return IntDistribution(int(domain.min), int(domain.max), log=domain.log)
-    return FloatDistribution(domain.min, domain.max, log=domain.log)
-
-
-def _decode(domain: Domain, sampled: Any) -> Any:
-    if isinstance(domain, Choice) or domain.stepped:
-        return domain.at(sampled)
-    return domain.mirrored(int(sampled) if domain.whole else float(sampled))
-
-
-def _encode(domain: Domain, value: Any) -> Any:
-    if isinstance(domain, Choice) or domain.stepped:
-        return domain.index(value)
-    return domain.mirrored(value)
-
-
 def draw(seed: int, trial: int, name: str, domain: Domain, redraw: int = 0) -> Any:
     """A random value that depends on no other parameter, nor on when this one was first seen."""
     sampler = optuna.samplers.RandomSampler(_seed(seed, trial, name, redraw))
-    sampled = sampler.sample_independent(_NO_STUDY, _NO_TRIAL, name, _distribution(domain))
-    return _decode(domain, sampled)
+    sampled = sampler.sample_independent(_NO_STUDY, _NO_TRIAL, name, distribution(domain))
+    return decode(domain, sampled)
 
 
 class Sampler:
@@ -78,6 +55,7 @@ class Sampler:
         self._trials: dict[int, Trial] = {}
         self._best: dict[int, tuple[int, float]] = {}
         self._tried: dict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
+        self._seen: dict[int, tuple[dict[str, float], float]] = {}  # as the forest sees each trial
         self._initial = iter(run.initial)
         self._grid_points = self._grid()
         self._sobol_points = enumerate(self._sobol(dict(self._space.domains)))
@@ -91,6 +69,7 @@ class Sampler:
             self._tried[names].add(tuple(identity(params[name]) for name in names))
         if not trial.declared.keys() <= self._space.domains.keys():
             self._space = Space(trial.declared | self._space.domains)
+        self._seen.pop(trial.number, None)
         if best := trial.best_epoch(self._config.objective):
             reached = self._config.search.max_epochs if trial.status == "completed" else 0
             gain = trial.gain(self._config.objective, best)
@@ -118,9 +97,9 @@ class Sampler:
             if not self._was_tried_with(given):
                 yield self._complete(number, given)
         sampler = self._config.search.sampler
-        if sampler == "bayesian" and self._knows_enough():
-            yield self._modelled(number)
-        elif sampler in ("bayesian", "sobol"):
+        if sampler in ("forest", "bayesian") and self._knows_enough():
+            yield self._by_forest(number) if sampler == "forest" else self._by_tpe(number)
+        elif sampler in ("forest", "bayesian", "sobol"):
             yield self._complete(number, next(p for n, p in self._sobol_points if n >= number))
         if sampler != "grid":
             for redraw in range(_REDRAWS):
@@ -154,38 +133,47 @@ class Sampler:
             yield from map(grid.point, range(grid.size))
 
     def _sobol(self, domains: dict[str, Domain]) -> Iterator[Params]:
-        axes = {name: _distribution(domains[name]) for name in sorted(domains)}
+        axes = {name: distribution(domains[name]) for name in sorted(domains)}
         axes = {name: axis for name, axis in axes.items() if not axis.single()}
         with warnings.catch_warnings(action="ignore"):  # it is marked experimental
             sampler = optuna.samplers.QMCSampler(scramble=True, seed=self._config.seed)
         study = optuna.create_study()  # holds the position in the sequence
         while True:
             point = sampler.sample_relative(study, _NO_TRIAL, axes)
-            yield {name: _decode(domains[name], value) for name, value in point.items()}
+            yield {name: decode(domains[name], value) for name, value in point.items()}
 
     def _knows_enough(self) -> bool:
         searched = sum(domain.size != 1 for domain in self._space.domains.values())
         return len(self._best) >= min(10, max(5, searched + 2))
 
-    def _modelled(self, number: int) -> Params:
+    def _shown(self, number: int) -> list[Trial]:
+        wanted = sorted({*self._best, *range(number - _LATEST_SEEN, number)})
+        return [self._trials[n] for n in wanted if n in self._trials]
+
+    def _by_forest(self, number: int) -> Params:
+        trials = [trial for trial in self._shown(number) if trial.epochs or trial.ended]
+        for trial in (trial for trial in trials if trial.number not in self._seen):
+            gain = -trial.standing(self._config.objective)[0]
+            self._seen[trial.number] = (forest.places(self._space, trial.params), gain)
+        seen = [self._seen[trial.number] for trial in trials]
+        return forest.choose(self._space, seen, number, _seed(self._config.seed, number))
+
+    def _by_tpe(self, number: int) -> Params:
         sampler = optuna.samplers.TPESampler(
             seed=_seed(self._config.seed, number), n_startup_trials=0, constant_liar=True
         )
         study = optuna.create_study(direction="maximize", sampler=sampler)
-        seen = {*self._best, *range(number - _LATEST_SEEN, number)}
-        study.add_trials(
-            self._as_optuna(self._trials[n]) for n in sorted(seen) if n in self._trials
-        )
+        study.add_trials(map(self._as_optuna, self._shown(number)))
         trial = study.ask()
 
         def pick(name: str) -> Any:
             domain = self._space.domains[name]
-            axis = _distribution(domain)
+            axis = distribution(domain)
             if isinstance(axis, IntDistribution):
-                return _decode(domain, trial.suggest_int(name, axis.low, axis.high, log=axis.log))
+                return decode(domain, trial.suggest_int(name, axis.low, axis.high, log=axis.log))
             if isinstance(axis, FloatDistribution):
-                return _decode(domain, trial.suggest_float(name, axis.low, axis.high, log=axis.log))
-            return _decode(domain, trial.suggest_categorical(name, range(domain.size or 0)))
+                return decode(domain, trial.suggest_float(name, axis.low, axis.high, log=axis.log))
+            return decode(domain, trial.suggest_categorical(name, range(domain.size or 0)))
 
         return self._space.choose(pick)
 
@@ -203,6 +191,6 @@ class Sampler:
             state=state if trial.epochs or trial.ended else TrialState.RUNNING,
             value=gain,
             intermediate_values={} if gain is None else {len(trial.epochs): gain},
-            params={name: _encode(domain, trial.params[name]) for name, domain in domains.items()},
-            distributions={name: _distribution(domain) for name, domain in domains.items()},
+            params={name: encode(domain, trial.params[name]) for name, domain in domains.items()},
+            distributions={name: distribution(domain) for name, domain in domains.items()},
         )

@@ -1,0 +1,169 @@
+"""Diagnoses of the space, from all the trials."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cluster.analysis import ranges
+from cluster.analysis.diagnoses.diagnosis import Diagnosis, TooLittleError, require
+from cluster.analysis.evidence import Axis, Evidence
+from cluster.significance import correlation, effect_bounds, enrichment, ranks
+from cluster.space.domains import Choice, identity
+from cluster.store.records import Trial
+
+_CHANCE = 0.05  # of a false finding in one check, shared among the parameters
+_NEGLIGIBLE = 0.02  # of the variance of the trials' ranks
+
+
+def _blew_up(evidence: Evidence, trial: Trial) -> bool:
+    """Cross-entropy seldom overflows, so several times the loss of a guess counts too."""
+    if trial.status == "diverged":
+        return True
+    shape = evidence.run.shape
+    if not (shape and evidence.run.config.model and trial.has_score):
+        return False
+    losses = (epoch.metrics.get("loss") or 0 for epoch in trial.epochs)
+    return max(losses) > 5 * math.log(len(shape.class_names)) and trial is not evidence.scored[0]
+
+
+def divergence(evidence: Evidence) -> Iterator[Diagnosis]:
+    outcomes = [(t, _blew_up(evidence, t)) for t in evidence.trials if t.epochs]
+    if not (count := sum(bad for _, bad in outcomes)):
+        return
+    regions = [region for axis in evidence.axes for region in _regions(axis, outcomes)]
+    chance, axis, where, inside, outside = min(
+        regions, key=lambda r: r[0], default=(1, None, "", [], [])
+    )
+    if axis is None or chance > _CHANCE / len(evidence.axes) / 2:
+        raise TooLittleError(f"{count} of {len(outcomes)} diverged, but in no one region")
+    good = [value for value, bad in outside if not bad]
+    narrower = ranges.without(axis, [value for value, _ in inside], good)
+    yield Diagnosis(
+        "divergence",
+        f"Trials diverge where {axis.name} is {where}",
+        f"{sum(bad for _, bad in inside)} of {len(inside)} diverged there, and "
+        f"{len(outside) - len(good)} of {len(outside)} elsewhere.",
+        f"Keep {axis.name} to {narrower or 'the other values'}, or add warm-up or clipping.",
+        {axis.name: narrower} if narrower else {},
+    )
+
+
+_Points = list[tuple[Any, bool]]
+
+
+def _regions(
+    axis: Axis, outcomes: list[tuple[Trial, bool]]
+) -> Iterator[tuple[float, Axis, str, _Points, _Points]]:
+    """Parts of the axis in which most trials diverged, each with the chance of that being luck."""
+    points = [(trial.params[axis.name], bad) for trial, bad in outcomes if axis.covers(trial)]
+    splits: list[tuple[str, list[Any]]] = []
+    if axis.is_numeric:
+        for word, downwards in (("or more", True), ("or less", False)):
+            ordered = sorted(points, reverse=downwards)
+            excess = np.cumsum([1 if bad else -1 for _, bad in ordered])
+            ends = [n for n in range(len(ordered) - 1) if ordered[n][0] != ordered[n + 1][0]]
+            for end in sorted(ends, key=lambda n: -excess[n])[:1]:
+                splits.append((f"{ordered[end][0]:.3g} {word}", [v for v, _ in ordered[: end + 1]]))
+    else:
+        splits = [(str(Choice(values=[value])), [value]) for value in axis.domain.landmarks()]
+    for where, values in splits:
+        keys = set(map(identity, values))
+        inside = [point for point in points if identity(point[0]) in keys]
+        outside = [point for point in points if identity(point[0]) not in keys]
+        hits, others = (sum(bad for _, bad in part) for part in (inside, outside))
+        if hits >= max(2, 0.6 * len(inside)) and others < len(outside):
+            yield (
+                enrichment(hits, len(inside), hits + others, len(points)),
+                axis,
+                where,
+                inside,
+                outside,
+            )
+
+
+def edges(evidence: Evidence) -> Iterator[Diagnosis]:
+    axes = [a for a in evidence.axes if a.is_numeric and (a.domain.size or math.inf) >= 3]
+    if axes:
+        require(len(evidence.scored), 8, "trials with a score")
+    gains = evidence.gains_at(evidence.common_epoch)
+    for axis in axes:
+        scored = [trial for trial in evidence.scored if axis.covers(trial)]
+        if len(scored) < 8 or scored[0] is not evidence.scored[0]:
+            continue
+        places = [axis.place(trial.params[axis.name]) for trial in scored]
+        upwards, count = places[0] > 0.5, min(10, max(3, len(scored) // 8))
+        outwards = [place if upwards else 1 - place for place in places]
+        if count == 3 and outwards[0] >= 0.6:  # so few trials may leave the very edge untried
+            outwards = np.maximum(outwards, ranks(outwards) / len(outwards)).tolist()
+        at_edge = outwards[0] >= 0.85
+        if not at_edge or statistics.median(outwards[:count]) < (0.7 if count == 3 else 0.8):
+            continue
+        # A sampler may crowd any corner, so the score must also rise towards it.
+        pairs = [(axis.place(t.params[axis.name]), gain) for t, gain in gains if axis.covers(t)]
+        rho, error = correlation(pairs)
+        needed = statistics.NormalDist().inv_cdf(1 - _CHANCE / 2 / len(axes))
+        is_rising = math.atanh(rho if upwards else -rho) > needed * error
+        if is_rising and (wider := ranges.extended(axis, upwards)):
+            leaders = ", ".join(f"{trial.params[axis.name]:.3g}" for trial in scored[:3])
+            side = "top" if upwards else "bottom"
+            yield Diagnosis(
+                "edge",
+                f"The leaders are at the {side} of the range of {axis.name}",
+                f"The best three have {leaders}, from {axis.domain}. At epoch "
+                f"{evidence.common_epoch}, scores improve that way "
+                f"(rank correlation {abs(rho):.2f}).",
+                f"Search {axis.name} over {wider}.",
+                {axis.name: wider},
+            )
+
+
+def idle(evidence: Evidence) -> Iterator[Diagnosis]:
+    if len(evidence.axes) < 2:
+        return
+    least = max(30, 8 * len(evidence.axes))
+    require(len(evidence.scored), least, "trials with a score")
+    # A regulariser shows only late, and among late trials a decisive parameter hardly varies.
+    epochs = sorted({evidence.common_epoch, evidence.epoch_reached_by(least)})
+    found = [_idle_at(evidence, epoch) for epoch in epochs]
+    for axis in (axis for axis in evidence.axes if all(axis in each for each in found)):
+        late = 2 * epochs[-1] >= evidence.run.config.search.max_epochs
+        winner = evidence.winner[1].params
+        fixed = Choice(values=[winner.get(axis.name, axis.domain.middle())], when=axis.domain.when)
+        yield Diagnosis(
+            "no_difference",
+            f"{axis.name} made no difference" + ("" if late else f" by epoch {epochs[-1]}"),
+            f"Up to epoch {epochs[-1]}, it accounts for under {_NEGLIGIBLE:.0%} of the variance "
+            "in the trials' ranks.",
+            f"Fix it at {fixed}, or widen its range."
+            if late
+            else "Raise search.min_epochs to see whether it matters later.",
+            {axis.name: fixed} if late else {},
+        )
+
+
+def _idle_at(evidence: Evidence, epoch: int) -> list[Axis]:
+    """Those whose share in the ranks is shown to be small, not merely not shown to be large."""
+    rows = evidence.gains_at(epoch)
+    groups = [_columns(axis, [trial for trial, _ in rows]) for axis in evidence.axes]
+    shares = effect_bounds(groups, ranks([gain for _, gain in rows]))
+    if all(low <= 0 and high > _NEGLIGIBLE for low, high in shares):
+        raise TooLittleError("the scores are too noisy to tell the parameters apart")
+    pairs = zip(evidence.axes, shares, groups, strict=True)
+    # A parameter that few trials have explains little of the whole, however much it matters.
+    return [
+        axis
+        for axis, (low, high), group in pairs
+        if low <= 0 and high < _NEGLIGIBLE * group.sum(axis=1).mean()
+    ]
+
+
+def _columns(axis: Axis, trials: list[Trial]) -> NDArray[np.float64]:
+    """A basis for any curve of a few straight pieces, or for any value in each category."""
+    places = [axis.place(t.params[axis.name]) if axis.covers(t) else -9 for t in trials]
+    count = min(5, axis.domain.size or 5) if axis.is_numeric else axis.domain.size or 2
+    distances = np.abs(np.array(places)[:, None] * (count - 1) - np.arange(count))
+    return np.asarray(np.maximum(0, 1 - distances))

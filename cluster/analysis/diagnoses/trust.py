@@ -1,0 +1,64 @@
+"""Diagnoses of how far the ranking can be trusted."""
+
+import math
+import statistics
+from collections.abc import Iterator
+
+from cluster.analysis.diagnoses.diagnosis import Diagnosis, TooLittleError, require
+from cluster.analysis.evidence import Evidence
+from cluster.rungs import ladder
+from cluster.significance import correlation
+
+_FEWEST_PAIRS = 8
+
+
+def rungs(evidence: Evidence) -> Iterator[Diagnosis]:
+    search, objective = evidence.run.config.search, evidence.run.config.objective
+    if not (stops := ladder(search)):
+        return
+    first, later = stops[0], [*stops[1:], search.max_epochs]
+    reached = {
+        epoch: [
+            (t, gain) for t, gain in evidence.gains_at(epoch) if t.has_score and t.epochs[first:]
+        ]
+        for epoch in later
+    }
+    require(len(reached[later[0]]), _FEWEST_PAIRS, "trials that go past the first rung")
+    last = max(epoch for epoch in later if len(reached[epoch]) >= _FEWEST_PAIRS)
+    pairs = [(trial.gain(objective, first), gain) for trial, gain in reached[last]]
+    rho, error = correlation(pairs)
+    # Survivors are alike, which weakens any correlation. It matters only if they end far apart:
+    # by more than noise, and by a fair part of what the first rung had to choose from.
+    early = [gain for _, gain in evidence.gains_at(first) if math.isfinite(gain)]
+    apart = max(2 * (evidence.noise or 0), 0.25 * statistics.stdev(early))
+    if statistics.stdev(gain for _, gain in pairs) > apart and math.atanh(rho) + error < 0.4:
+        start = min(search.max_epochs, first * search.reduction)
+        yield Diagnosis(
+            "poor_rungs",
+            "The first rung predicts later scores poorly",
+            f"Over {len(pairs)} trials, the ranks at epochs {first} and {last} have a correlation "
+            f"of {rho:.2f}, so good trials may have been stopped.",
+            f"Set search.min_epochs to {start}.",
+            search={"min_epochs": start},
+        )
+
+
+def lead(evidence: Evidence) -> Iterator[Diagnosis]:
+    if evidence.confirmed or len(evidence.scored) < 2:
+        return
+    if evidence.noise is None:
+        raise TooLittleError("this objective's noise is not known; set search.repeats, or confirm")
+    objective, (winner, second) = evidence.run.config.objective, evidence.scored[:2]
+    gaps = [
+        abs((winner.score(objective) or 0) - (t.score(objective) or 0)) for t in evidence.scored
+    ]
+    if gaps[1] < evidence.noise:
+        close = sum(gap < evidence.noise for gap in gaps)
+        yield Diagnosis(
+            "noisy_lead",
+            "The winner's lead is smaller than the noise",
+            f"Trial {winner.number} leads trial {second.number} by {gaps[1]:.2g}, and a score's "
+            f"standard error is {evidence.noise:.2g}; {close} trials are that close to the top.",
+            f"Run `tunefleet confirm` with --top {min(5, close)}, or validate on more images "
+            "with data.validation or data.folds.",
+        )

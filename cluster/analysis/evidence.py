@@ -1,0 +1,158 @@
+"""A study's records, in the forms that the diagnoses and the report ask about."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from cluster.analysis import confirmation
+from cluster.analysis.confirmation import Confirmation
+from cluster.analysis.ranking import ranked
+from cluster.space.domains import Domain, Range, identity
+from cluster.store.directory import Store
+from cluster.store.records import Run, Trial, Winner
+from trainables.parameters import LOOP, MODELS, Parameter, Parameters
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A parameter that took more than one value."""
+
+    name: str
+    domain: Domain
+    declared: Parameter | None  # if it is built in
+
+    @property
+    def is_numeric(self) -> bool:
+        return isinstance(self.domain, Range) or bool(self.domain.numbers)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        ends = self.domain.landmarks()
+        return min(ends), max(ends)
+
+    @property
+    def is_log(self) -> bool:
+        if isinstance(self.domain, Range):
+            return self.domain.log and not self.domain.reverse
+        return self.is_numeric and 0 < 8 * self.bounds[0] <= self.bounds[1]
+
+    def covers(self, trial: Trial) -> bool:
+        return self.name in trial.params and self.domain.holds(trial.params[self.name])
+
+    def place(self, value: Any) -> float:
+        """From 0 to 1, on the parameter's own scale."""
+        if not self.is_numeric:
+            return (self.domain.index(value) or 0) / max(1, (self.domain.size or 0) - 1)
+        low, at, high = map(
+            math.log if self.is_log else float, (self.bounds[0], value, self.bounds[1])
+        )
+        return (at - low) / (high - low)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    store: Store
+    run: Run
+    trials: list[Trial]  # best first
+
+    @classmethod
+    def of(cls, store: Store, trials: list[Trial] | None = None) -> "Evidence":
+        run = store.require_run()
+        every = store.trials(run.since).values() if trials is None else trials
+        return cls(store, run, ranked(every, run.config.objective))
+
+    @cached_property
+    def scored(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.has_score]
+
+    @cached_property
+    def confirmed(self) -> Confirmation | None:
+        return confirmation.current(self.store, self.scored[0]) if self.scored else None
+
+    @cached_property
+    def winner(self) -> tuple[Store, Trial]:
+        """The training that `export` takes, and the store that holds it."""
+        if self.confirmed:
+            return self.confirmed.store, self.confirmed.champions[0]
+        return self.store, self.scored[0]
+
+    @property
+    def winning_number(self) -> int:
+        trial = self.winner[1]
+        return trial.number if trial.origin is None else trial.origin
+
+    @cached_property
+    def examined(self) -> Winner | None:
+        """What `run` or `confirm` found out about the winner's model when it ended."""
+        store, trial = self.winner
+        return store.winner(trial, trial.best_epoch(self.run.config.objective) or 0)
+
+    @cached_property
+    def axes(self) -> list[Axis]:
+        config, domains = self.run.config, dict(self.run.findings.declared)
+        for trial in self.trials:
+            domains |= {name: d for name, d in trial.declared.items() if name not in domains}
+        ours = Parameters(*(p for p in LOOP if config.has_builder and p.name not in domains))
+        known = MODELS.get(config.model or "", ours)
+        axes = (Axis(name, d, known.find(name)) for name, d in (domains | config.space).items())
+        return [axis for axis in axes if self._varies(axis)]
+
+    def _varies(self, axis: Axis) -> bool:
+        values = (identity(t.params[axis.name]) for t in self.trials if axis.covers(t))
+        first = next(values, None)
+        return axis.domain.size != 1 and any(value != first for value in values)
+
+    def _reach(self, trial: Trial) -> int:
+        """A trial that finished early or diverged would have got no better."""
+        settled = trial.status in ("completed", "diverged")
+        return self.run.config.search.max_epochs if settled else len(trial.epochs)
+
+    def epoch_reached_by(self, count: int) -> int:
+        """The last epoch that this many trials reached, or 0."""
+        reached = Counter(self._reach(t) for t in self.trials if t.status != "failed")
+        for epoch in sorted(reached, reverse=True):
+            if (count := count - reached[epoch]) <= 0:
+                return epoch
+        return 0
+
+    @cached_property
+    def common_epoch(self) -> int:
+        """The last epoch that most trials reached, at which like can be compared with like."""
+        return self.epoch_reached_by(math.ceil(0.8 * len(self.scored)))
+
+    def gains_at(self, epoch: int) -> list[tuple[Trial, float]]:
+        """Each trial that got this far, with its best so far; -inf if it diverged."""
+        objective = self.run.config.objective
+        return [
+            (
+                trial,
+                max(trial.gain(objective, n + 1) for n in range(min(epoch, len(trial.epochs))))
+                if trial.has_score
+                else -math.inf,
+            )
+            for trial in self.trials
+            if trial.status != "failed" and self._reach(trial) >= epoch > 0
+        ]
+
+    def accuracy_noise(self, accuracy: float) -> float | None:
+        """The standard error that comes of having only so many validation images."""
+        data = self.run.config.data
+        if not (data and self.run.data and 0 <= accuracy <= 1):
+            return None
+        count = self.run.data.validation * (data.folds or 1)
+        shrunk = (accuracy * count + 1) / (count + 2)  # a perfect score is uncertain too
+        return math.sqrt(shrunk * (1 - shrunk) / count)
+
+    @cached_property
+    def noise(self) -> float | None:
+        """The standard error of the leader's score, where it can be known."""
+        config, leader = self.run.config, self.scored[0]
+        metric, spread = config.objective.metric, leader.spread(config.objective)
+        known = [None if spread is None else spread / math.sqrt(config.trainings)]
+        if metric.startswith("val") and metric.endswith(("accuracy", "acc")):
+            known.append(self.accuracy_noise(leader.score(config.objective) or 0))
+        elif metric == "val_loss" and self.examined:
+            known.append(self.examined.loss_noise)
+        return max((error for error in known if error is not None), default=None)

@@ -1,0 +1,66 @@
+"""Scores the winner and looks inside it, once, at the end of a run. It runs in a child process."""
+
+import io
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cluster.analysis import models
+from cluster.errors import StudyError
+from cluster.runner.workshop import Job, Workshop
+from cluster.store.records import Layer, Trial, Winner
+
+_SAMPLE_IMAGES = 48
+
+
+def score_winner(job: Job, trial: Trial, epoch: int) -> Winner:
+    """The exported form is scored on the test split, so users get this figure."""
+    from trainables import anatomy
+    from trainables.exported import predict
+
+    workshop = Workshop(job)
+    assert workshop.data
+    cached, (data, *_) = workshop.data
+    with models.checkpoint(workshop, trial, epoch) as directory:
+        model, inner, encoding = models.assembled(workshop, trial, directory)
+    layers = [Layer(**layer) for layer in anatomy.describe(inner, encoding, data.validation)]
+    labels, predicted = data.validation.labels, predict(model, data.validation.images)
+    last = trial.epochs[epoch - 1]
+    right = predicted.argmax(axis=1) == labels
+    _require_faithful((last.each or [last.metrics])[0].get("val_accuracy"), right)
+    wrong = np.flatnonzero(~right)
+    wrong = wrong[:: max(1, len(wrong) // _SAMPLE_IMAGES)][:_SAMPLE_IMAGES]  # rows may be by class
+    arrays: dict[str, Any] = {
+        "validation_labels": labels,
+        "validation_probabilities": predicted,
+        "mistaken_rows": wrong,
+        "mistaken_images": data.validation.take(wrong),
+    }
+    accuracy = None
+    if cached.test_images:
+        test = cached.part("test")
+        classes = predict(model, test.images).argmax(axis=1)
+        arrays |= {"test_labels": test.labels, "test_classes": classes}
+        accuracy = float(np.mean(classes == test.labels))
+    np.savez_compressed(content := io.BytesIO(), **arrays)
+    losses = -np.log(np.maximum(predicted[np.arange(len(labels)), labels], 1e-7))
+    winner = Winner(
+        trial=trial.number,
+        epoch=epoch,
+        test_accuracy=accuracy,
+        loss_noise=float(losses.std() / np.sqrt(len(losses) * data.folds)),
+        layers=layers,
+    )
+    workshop.store.add_winner(trial, winner, content.getvalue())
+    return winner
+
+
+def _require_faithful(recorded: float | None, right: NDArray[np.bool_]) -> None:
+    """A custom `fit` may feed the model in a way that the export does not."""
+    # Going from 16 to 32 bits changes a few close calls.
+    if recorded is not None and recorded - right.mean() > 0.05 + 3 / len(right):
+        raise StudyError(
+            f"its export has val_accuracy {right.mean():.4f}, against {recorded:.4f} in training; "
+            "if fit prepares the images, move that into the model"
+        )

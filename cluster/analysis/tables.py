@@ -1,0 +1,62 @@
+"""The leaderboard as a typed table, for CSV and Parquet."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cluster.analysis.ranking import Result
+
+_OWN = {
+    "trial": pa.int64(),
+    "status": pa.string(),
+    "score": pa.float64(),
+    "spread": pa.float64(),
+    "epochs": pa.int64(),
+    "best_epoch": pa.int64(),
+    "reason": pa.string(),
+}
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def table(results: Sequence[Result]) -> pa.Table:
+    columns = {n: pa.array([getattr(r, n) for r in results], kind) for n, kind in _OWN.items()}
+    names = {name: None for result in results for name in result.params}
+    for name in names:
+        title = name
+        while title in columns or (title != name and title in names):
+            title = f"params.{title}"
+        columns[title] = _typed([result.params.get(name) for result in results])
+    return pa.table(columns)
+
+
+def _typed(values: list[Any]) -> pa.Array:
+    """Values of several types, lists and mappings become text."""
+    kinds = {type(value) for value in values if value is not None}
+    fits = all(abs(value) <= 2**53 for value in values if type(value) is int)
+    if fits and (kinds <= {int, float} or kinds in ({bool}, {str})):
+        return pa.array(values, None if kinds else pa.string())
+    return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values])
+
+
+def as_parquet(results: Sequence[Result]) -> bytes:
+    pq.write_table(table(results), content := io.BytesIO())
+    return content.getvalue()
+
+
+def as_csv(results: Sequence[Result]) -> str:
+    typed = table(results)
+    rows = zip(*(column.to_pylist() for column in typed.columns), strict=True)
+    csv.writer(text := io.StringIO()).writerows(map(_cell, r) for r in [typed.column_names, *rows])
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that looks like a formula."""
+    if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return json.dumps(value) if isinstance(value, bool) else value

@@ -1,0 +1,37 @@
+"""A config as a person would write it."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from cluster.config.schema import Config
+from cluster.space.domains import Choice, Domain
+
+
+def entry(domain: Domain) -> Any:
+    plain = domain.model_dump(mode="json", exclude_defaults=True)
+    if not isinstance(domain, Choice) or domain.when:
+        return plain
+    is_scalar = domain.size == 1 and not isinstance(domain.values[0], list | dict)
+    return domain.values[0] if is_scalar else domain.values
+
+
+def plain(config: Config) -> dict[str, Any]:
+    """Without the keys that have their defaults."""
+    keys = config.model_dump(mode="json", exclude_defaults=True)
+    if config.search.scheduler != "none":  # this default depends on the scheduler
+        keys["search"] = keys.get("search", {}) | {"reduction": config.search.reduction}
+    return keys | {"space": {name: entry(domain) for name, domain in config.space.items()}}
+
+
+def dump(keys: dict[str, Any], comments: Sequence[str] = ()) -> str:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style, yaml.width = None, 4096
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.representer.ignore_aliases = lambda data: True
+    yaml.dump(keys, text := io.StringIO())
+    # A name from the study must not end its comment.
+    lines = ("".join(c if c.isprintable() else " " for c in comment) for comment in comments)
+    return "".join(f"# {line}\n" for line in lines) + text.getvalue()

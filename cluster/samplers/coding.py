@@ -1,0 +1,35 @@
+"""A parameter's values as Optuna sees them."""
+
+from typing import Any
+
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from cluster.space.domains import Choice, Domain
+
+
+def distribution(domain: Domain) -> BaseDistribution:
+    """Choices and steps are sampled by position, which keeps their types and their order."""
+    if isinstance(domain, Choice):
+        return CategoricalDistribution(range(domain.size))
+    if domain.stepped and domain.size:
+        return IntDistribution(0, domain.size - 1)
+    if domain.whole:
+        return IntDistribution(int(domain.min), int(domain.max), log=domain.log)
+    return FloatDistribution(domain.min, domain.max, log=domain.log)
+
+
+def decode(domain: Domain, sampled: Any) -> Any:
+    if isinstance(domain, Choice) or domain.stepped:
+        return domain.at(sampled)
+    return domain.mirrored(int(sampled) if domain.whole else float(sampled))
+
+
+def encode(domain: Domain, value: Any) -> Any:
+    if isinstance(domain, Choice) or domain.stepped:
+        return domain.index(value)
+    return domain.mirrored(value)

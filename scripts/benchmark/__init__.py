@@ -1,0 +1,1 @@
+"""The benchmarks. Each module is one case of `python -m scripts.benchmark`."""

@@ -1,0 +1,27 @@
+"""Measures tunefleet, beside the stock tools where there are any. Run nothing else meanwhile."""
+
+import click
+
+from scripts.benchmark import (
+    commands,
+    gpu,
+    loading,
+    options,
+    overhead,
+    same_time,
+    same_work,
+    search,
+)
+from scripts.measuring import machine
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    click.echo(machine())
+
+
+for case in (same_work, same_time, search, overhead, commands, options, loading, gpu):
+    main.add_command(case.main, case.__name__.rpartition(".")[2].replace("_", "-"))
+
+if __name__ == "__main__":
+    main()

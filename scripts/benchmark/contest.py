@@ -1,0 +1,79 @@
+"""Runs whole commands, ours and stock, on the same cores and data."""
+
+import json
+import os
+import re
+import statistics
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cluster import study
+from scripts.measuring import measure
+
+ROOT = Path(__file__).parents[2]
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+data_option = click.option(
+    "--data",
+    type=click.Path(exists=True, resolve_path=True),
+    required=True,
+    help="CIFAR-10 as Parquet files from Hugging Face.",
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    seconds: float
+    gigabytes: float
+    validation: float  # the mean over the trials
+    test: float
+
+
+def _figure(name: str, output: str) -> float:
+    return float(re.findall(rf"{name} accuracy: ([\d.]+)", output)[-1])
+
+
+def stock(script: str, *arguments: str, env: Mapping[str, str] = NO_GPU) -> Entry:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", f"scripts.stock.{script}", *arguments]
+        done = measure(command, Path(folder, "log"), {**os.environ, "PYTHONPATH": str(ROOT), **env})
+    figures = (_figure(name, done.output) for name in ("Mean validation", "Test"))
+    return Entry(done.seconds, done.peak_bytes / 1e9, *figures)
+
+
+def ours(config: str, settings: Mapping[str, Any], env: Mapping[str, str] = NO_GPU) -> Entry:
+    """With an empty cache, so that our time includes decoding the images, as the stock one does."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "cluster", "run", str(ROOT / f"configs/{config}.yaml")]
+        for key, value in {"storage": folder, "name": "study", **settings}.items():
+            command.append(f"--set={key}={value if isinstance(value, str) else json.dumps(value)}")
+        cache = {"TUNEFLEET_CACHE": f"{folder}/cache"}
+        done = measure(command, Path(folder, "log"), {**os.environ, **env, **cache})
+        scores = [result.score or 0 for result in study.results(f"{folder}/study")]
+    test = _figure("Test", done.output)
+    return Entry(done.seconds, done.peak_bytes / 1e9, statistics.fmean(scores), test)
+
+
+def spread(values: Sequence[float], form: str) -> str:
+    """The median, and with several values, their range."""
+    ends = f" ({min(values):{form}} to {max(values):{form}})" if values[1:] else ""
+    return f"{statistics.median(values):{form}}{ends}"
+
+
+def line(name: str, entries: Sequence[Entry]) -> str:
+    return (
+        f"{name}: {spread([e.seconds for e in entries], '.0f')} s, "
+        f"mean validation {spread([e.validation for e in entries], '.1%')}, "
+        f"test {spread([e.test for e in entries], '.2%')}, "
+        f"{max(e.gigabytes for e in entries):.1f} GB"
+    )
+
+
+def speedup(ours: Sequence[Entry], theirs: Sequence[Entry]) -> str:
+    return spread([b.seconds / a.seconds for a, b in zip(ours, theirs, strict=True)], ".2f")

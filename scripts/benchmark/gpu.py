@@ -1,0 +1,41 @@
+"""On one GPU: trials per hour against stock `fit`, one trial at a time; and one fast_cnn."""
+
+import json
+import os
+from typing import Any
+
+import click
+
+from scripts.benchmark import contest, same_work
+from trainables.hardware import visible_gpus
+
+
+@click.command(help=__doc__)
+@contest.data_option
+@click.option("--trials", default=16, show_default=True)
+@click.option("--epochs", default=5, show_default=True)
+@click.option("--seeds", default=1, show_default=True)
+@click.option("--backend", default="keras_tuner", show_default=True)
+def main(data: str, trials: int, epochs: int, seeds: int, backend: str) -> None:
+    if not (gpus := visible_gpus()):
+        raise click.ClickException("there is no NVIDIA GPU here")
+    env = {"CUDA_VISIBLE_DEVICES": next(iter(gpus))}
+    click.echo(
+        f"{next(iter(gpus.values()))}, Keras on {os.environ.get('KERAS_BACKEND', 'tensorflow')}"
+    )
+    theirs, ours, single = [], [], []
+    for seed in range(seeds):
+        work: dict[str, Any] = {"folder": data, "seed": seed, "epochs": epochs, "repeats": 1}
+        work["trials"] = same_work.baseline_trials(trials)
+        theirs.append(contest.stock("keras_tuner_search", json.dumps(work), env=env))
+        keys = same_work.settings(**work) | {"backend": backend}
+        ours.append(contest.ours("baseline_cnn", keys, env))
+        point = {"learning_rate": 0.01, "muon_scale": 5, "momentum": 0.7, "label_smoothing": 0.2}
+        search = {"trials": 1, "max_epochs": 10, "initial": [point | {"width": 64, "growth": 4}]}
+        keys = {"data.path": data, "seed": seed, "backend": backend, "search": search}
+        single.append(contest.ours("cifar10_gpu", keys, env))
+    for name, entries in (("stock fit", theirs), ("tunefleet", ours)):
+        rate = contest.spread([3600 * trials / entry.seconds for entry in entries], ".0f")
+        click.echo(f"{contest.line(name, entries)}, {rate} trials an hour")
+    click.echo(f"tunefleet is {contest.speedup(ours, theirs)} times as fast")
+    click.echo(contest.line("one fast_cnn of 64, 256 and 256 filters for 10 epochs", single))

@@ -1,0 +1,56 @@
+"""Virtual workers, on which an epoch takes about one unit of time."""
+
+import heapq
+import math
+import random
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass
+class Stint:
+    trial: Any  # the tuner's own handle
+    curve: NDArray[np.float64]
+    epochs: int = 0  # finished so far
+
+
+class Tuner(Protocol):
+    def next_stint(self) -> Stint | None: ...
+
+    def report(self, stint: Stint, loss: float) -> bool:
+        """An epoch has ended. Should the worker carry on?"""
+
+
+@dataclass(frozen=True)
+class Replay:
+    best: NDArray[np.float64]  # the lowest loss seen, after each epoch's worth of work
+    busy: float  # the share of the workers' time that went to training
+
+
+def replay(tuner: Tuner, workers: int, budget: int, pause: float, seed: int) -> Replay:
+    """Resuming a paused trial costs `pause` epochs, in both time and budget."""
+    jitter, best = random.Random(seed), np.full(budget, math.inf)
+    running: list[tuple[float, float, int, Stint]] = []  # its epoch's end and length
+    now = spent = trained = 0.0
+
+    def start(stint: Stint, delay: float) -> None:
+        length = jitter.uniform(0.9, 1.1)
+        heapq.heappush(running, (now + delay + length, length, id(stint), stint))
+
+    while True:
+        while len(running) < workers and (stint := tuner.next_stint()):
+            start(stint, delay := pause * (stint.epochs > 0))
+            spent += delay
+        if not running or (spent := spent + 1) > budget:
+            break
+        now, length, _, stint = heapq.heappop(running)
+        trained += length
+        loss, stint.epochs = float(stint.curve[stint.epochs]), stint.epochs + 1
+        best[math.ceil(spent) - 1] = np.fmin(best[math.ceil(spent) - 1], loss)
+        if tuner.report(stint, loss):
+            start(stint, 0)
+    trained += sum(max(0, now - (end - length)) for end, length, *_ in running)
+    return Replay(np.minimum.accumulate(best), trained / (workers * now))
