@@ -11,7 +11,8 @@ from trainables.hardware import thread_limits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
-os.environ.update(thread_limits(1), KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="")
+os.environ.update(thread_limits(1), CUDA_VISIBLE_DEVICES="")
+os.environ["KERAS_BACKEND"] = os.environ.get("TEST_KERAS_BACKEND", "tensorflow")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
@@ -58,7 +59,6 @@ def quick(project, monkeypatch):
     monkeypatch.setattr(processes, "call", call_directly)
     monkeypatch.setattr(driver.Driver, "_launch", lambda self: InProcess(self, project))
     monkeypatch.setattr(driver.Venue, "warm_up", lambda self, config: None)
-    monkeypatch.setattr(driver.Driver, "_start_scorer", lambda self: None)
     monkeypatch.setattr(driver.Driver, "_score_winner", lambda self, trials: None)
     return project
 

@@ -1,5 +1,6 @@
 """A model with its compiled steps. Trials that differ only in dials take turns with one."""
 
+import gc
 import math
 from collections import deque
 from collections.abc import Callable, Hashable
@@ -22,6 +23,9 @@ _STEPS_PER_CALL = 32
 _GPU_EVALUATION_BATCH = 1024
 _MOST_IDLE, _MOST_IDLE_WEIGHTS = 8, 20_000_000
 _ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
+
+# Each `clear_session` collects garbage, and would walk all that Keras's import has made.
+gc.freeze()
 
 
 def fresh_session(precision: str, seed: int) -> None:

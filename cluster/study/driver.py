@@ -171,8 +171,6 @@ class Driver:
                 self._start_scorer()  # it loads Keras on a core that has fallen idle
 
         with closing(self._launch()) as backend:
-            if self._run.config.model and self._run.config.backend == "ray":
-                self._start_scorer()  # Ray's start leaves cores idle
             self._wait(backend, watch)
         self._observer.update(last := follower.snapshot(whole=True))
         return {trial.number: trial for trial in last.trials}

@@ -149,7 +149,7 @@ def test_a_declared_float_is_not_made_whole_by_its_bounds(project):
 
 
 def test_setting_a_key_to_null_removes_it(project):
-    assert loaded(CLEAN, "search.sampler=null", "search.trials=null").search.sampler == "bayesian"
+    assert loaded(CLEAN, "search.sampler=null", "search.trials=null").search.sampler == "forest"
     assert list(loaded(CLEAN, "space.optimizer=null").space) == ["learning_rate"]
 
 

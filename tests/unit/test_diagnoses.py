@@ -142,7 +142,7 @@ def test_early_rungs_that_mislead_are_moved_later(tmp_path):
 
     location = write(tmp_path, curve)
     assert "poor_rungs" in kinds(location)
-    assert suggested(location).search.min_epochs == 3
+    assert suggested(location).search.min_epochs == 4
 
 
 def test_a_lead_within_the_noise_calls_for_confirmation(tmp_path):

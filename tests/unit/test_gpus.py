@@ -136,3 +136,39 @@ def test_launcher_files_fit_rays_schema_and_show_their_gpu_nodes(name, monkeypat
         jsonschema.validate(YAML(typ="safe").load(path), json.load(schema))
     monkeypatch.setattr(nodes, "_LAUNCHER_FILE", str(path))
     assert nodes.autoscaled() == ([] if name == "own_machines" else [Node(48, 4, count=4)])
+
+
+def test_on_a_gpu_training_goes_on_while_a_checkpoint_is_uploaded(four_gpus, monkeypatch):
+    from cluster.store import files
+    from tests.support import assert_toy_curves, wait_for
+
+    write = files.replace_file
+
+    def slow(path, content):
+        if path.suffix == ".zip" and (epoch := int(path.name[6:10])) in (2, 4):
+            wait_for(lambda: len(four_gpus.ledger()) > epoch, seconds=10)
+        write(path, content)
+
+    monkeypatch.setattr(files, "replace_file", slow)
+    four_gpus.configure(search={"trials": 1, "min_epochs": 3, "max_epochs": 5}, resources={})
+    assert_toy_curves(results := four_gpus.run().results)
+    assert (results[0].epochs, four_gpus.repeats(), len(four_gpus.checkpoints())) == (5, 0, 1)
+
+
+@pytest.mark.long
+def test_the_device_path_trains_and_shares_steps_under_jax():
+    tests = [
+        "test_images_kept_on_the_device_are_augmented_as_on_the_host",
+        "test_trials_that_differ_in_dials_share_compiled_steps_and_train_as_if_fresh",
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "tests/unit/test_training.py",
+        "-k",
+        " or ".join(tests),
+    ]
+    env = os.environ | {"TEST_KERAS_BACKEND": "jax"}
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+    assert "2 passed" in done.stdout, done.stdout[-3000:]

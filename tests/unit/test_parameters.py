@@ -57,8 +57,8 @@ def behaviour(data, model, params):
     layers = json.dumps([layer.get_config() for layer in network.layers], default=str)
     seen = [re.sub(r'"name": "\w+"', "", layers), [part.tobytes() for part in made.batches(1)[0]]]
     variables, random = network.trainable_variables, np.random.default_rng(0)
-    optimizer.iterations.assign(35)  # late enough for every schedule to have parted
-    for _ in range(2):
+    for step in (1, 35):  # in a warm-up, and late enough for every schedule to have parted
+        optimizer.iterations.assign(step)
         optimizer.apply([random.normal(size=v.shape).astype("float32") for v in variables])
     seen += [weight.tobytes() for weight in network.get_weights()]
     seen.append(len(made.engine._predictor.layers))

@@ -3,7 +3,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
-from cluster.samplers import _decode, _encode, draw
+from cluster.samplers import draw, forest
+from cluster.samplers.coding import decode, encode
 from cluster.space.conditions import Space
 from cluster.space.domains import Domain, identity
 from cluster.space.grid import Grid, branches_of
@@ -54,10 +55,17 @@ def domains(draw_from):
 def test_a_drawn_value_is_in_its_domain_and_survives_optuna_and_the_store(axis, trial):
     value = draw(0, trial, "p", axis)
     assert axis.holds(value)
-    again = _decode(axis, _encode(axis, value))
+    again = decode(axis, encode(axis, value))
     assert type(again) is type(value)
     assert again == (pytest.approx(value) if axis.size is None else value)
     assert TypeAdapter(Domain).validate_json(axis.model_dump_json()) == axis
+
+
+@given(domains(), st.floats(0, 1))
+def test_the_forests_values_are_in_their_domain_and_keep_their_place(axis, unit):
+    assert axis.holds(value := forest.value_at(axis, unit))
+    if axis.size is None:
+        assert forest.place(axis, value) == pytest.approx(unit, abs=1e-6)
 
 
 def test_a_log_scale_gives_each_decade_its_share():

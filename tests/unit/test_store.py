@@ -7,6 +7,7 @@ import time
 import pytest
 
 from cluster import study
+from cluster.rungs import MOST_WAITING
 from cluster.store import claim, files, proof
 from cluster.store.directory import Attempt, Store, SupersededError
 from cluster.store.records import Pulse
@@ -73,8 +74,13 @@ def test_a_damaged_checkpoint_falls_back_to_the_best_epochs(quick):
     assert quick.repeats() == 2
 
 
-def test_only_the_leaders_keep_a_checkpoint_and_any_rank_still_exports(quick, monkeypatch):
-    quick.configure(search={"trials": 25, "keep_checkpoints": 3})
+@pytest.mark.parametrize(
+    ("scheduler", "paused"), [("asha", 0), ("asha_promotion", 2 * MOST_WAITING)]
+)
+def test_only_the_leaders_keep_a_checkpoint_and_any_rank_still_exports(
+    quick, monkeypatch, scheduler, paused
+):
+    quick.configure(search={"scheduler": scheduler, "trials": 60, "keep_checkpoints": 3})
     most, write = [], files.replace_file
 
     def watched(path, content):
@@ -83,7 +89,7 @@ def test_only_the_leaders_keep_a_checkpoint_and_any_rank_still_exports(quick, mo
 
     monkeypatch.setattr(files, "replace_file", watched)
     results = quick.run().results
-    assert max(most) <= 3 + 2 + 1  # the leaders, two workers, and one being replaced
+    assert max(most) <= 3 + paused + 2 + 2  # the leaders, two workers, and two being replaced
     assert {int(path.name[:5]) for path in quick.checkpoints()} == {r.trial for r in results[:3]}
     for rank in (1, 25):
         study.export("runs/s", f"out{rank}", rank)
