@@ -38,7 +38,8 @@ which is the mean of the classes' recalls. The losses are plain cross-entropy, w
 smoothing or penalties, so that they can be compared between trials.
 """
 _ABOUT = {
-    "mlp": "The flattened image, then dense layers. It has only the parameters that it shares.",
+    "mlp": "The flattened image, then dense layers. With no hidden layer, it reads neither\n"
+    "`activation` nor `batch_norm`.",
     "cnn": "Blocks of convolutions, each ending in a pooling, and then dense layers. A trial\n"
     "whose image shrinks to nothing fails, with that reason, and the study goes on.",
     "fast_cnn": "A frozen whitening layer; blocks of convolution, batch norm and activation, with\n"
@@ -58,7 +59,7 @@ def _table(names: list[str], models: list[str]) -> str:
     rows = [["Name", "Values", *defaults, "Meaning"], ["---"] * (3 + len(models))]
     for name in names:
         declared = [MODELS[model].declared[name] for model in models]
-        reader = declared[0].read_when
+        reader = declared[-1].read_when
         meaning = declared[0].help + (f". Read when {reader.text}" if reader else "")
         rows.append([f"`{name}`", declared[0].allowed, *map(_default, declared), meaning])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

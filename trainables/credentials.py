@@ -4,7 +4,9 @@ import os
 import re
 
 LOGIN = re.compile(r"(?<=://)[^\s/:@?]*:[^\s@]*@([^\s/@]*@)*")
-_IN_QUERY = re.compile(r"(?<=[?&])[\w-]*(sig|signature|token|secret|password|key)=[^\s&]*&?", re.I)
+_IN_QUERY = re.compile(
+    r"(?<=[?&])[\w-]*(sig|signature|token|secret|password|key|credential)=[^\s&]*&?", re.I
+)
 _SECRET_NAME = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|(ACCESS|API|SECRET)_KEY(_ID)?)$", re.I)
 _SHORTEST = 8  # hiding a shorter value would garble ordinary text
 

@@ -263,8 +263,17 @@ class Parameters:
         return {name: p.default for name, p in self.declared.items()} | dict(params)
 
 
+def _if_hidden(*declared: Parameter) -> list[Parameter]:
+    """With no hidden layer, an mlp has nothing to activate or normalise."""
+    hidden = _at_least("dense_layers", 1)
+    names = ("activation", "batch_norm")
+    return [replace(p, read_when=hidden) if p.name in names else p for p in declared]
+
+
 MODELS = {
-    "mlp": Parameters(*LAYERS, *DENSE, *OPTIMIZATION, *LOOP, dense_layers=2, plateau_patience=2),
+    "mlp": Parameters(
+        *_if_hidden(*LAYERS, *DENSE), *OPTIMIZATION, *LOOP, dense_layers=2, plateau_patience=2
+    ),
     "cnn": Parameters(*_CNN, *LAYERS, *DENSE, *OPTIMIZATION, *LOOP, plateau_patience=2),
     "fast_cnn": Parameters(
         *_FAST_CNN,

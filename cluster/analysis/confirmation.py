@@ -19,7 +19,7 @@ FOLDER = "confirmation"
 class Confirmed:
     trial: int  # its number in the study
     params: dict[str, Any]
-    scores: list[float | None]  # one for each seed; None where it diverged or failed
+    scores: list[float | None]  # one for each seed; None where it diverged
     mean: float | None
     margin: float | None  # half the width of the mean's 95% interval
 
@@ -62,6 +62,8 @@ class Confirmation:
         """Whether the first beats the second by Welch's t-test; None if that cannot be asked."""
         from scipy.stats import ttest_ind_from_stats
 
+        if any(None in standing.scores for standing in self.standings[:2]):
+            return None
         samples = [[s for s in c.scores if s is not None] for c in self.standings[:2]]
         if len(samples) < 2 or min(map(len, samples)) < 2:
             return None
@@ -71,18 +73,27 @@ class Confirmation:
         return bool(ttest_ind_from_stats(*one, *other, equal_var=False).pvalue < 0.05)
 
 
+def is_settled(trial: Trial) -> bool:
+    """Its parameters have trained before, so a failure is most likely the machine's."""
+    return trial.ended and trial.status != "failed"
+
+
 def store_of(study: Store) -> Store:
     return Store(below(study.files.location, FOLDER))
 
 
 def current(study: Store, leader: Trial) -> Confirmation | None:
-    """The confirmation, if it has finished and includes the study's present leader."""
+    """What has been confirmed, if that includes the study's present leader."""
     store = store_of(study)
     if (run := store.last_run()) is None:
         return None
     trials = list(store.trials(run.since).values())
-    finished = len(trials) >= run.trials and all(trial.ended for trial in trials)
-    if finished and any(trial.origin == leader.number for trial in trials):
+    if not (len(trials) >= run.trials and all(map(is_settled, trials))):
+        # An extension is under way. Trials are only ever added, so an earlier run's still stand.
+        pulses = ((n, store.pulse(n)) for n in range(run.number - 1, 0, -1))
+        done = next((n for n, pulse in pulses if pulse and pulse.outcome == "finished"), None)
+        trials = trials[: store.run(done).trials] if done else []
+    if all(map(is_settled, trials)) and any(trial.origin == leader.number for trial in trials):
         found = Confirmation.of(store, run, trials)
         return found if found.champions else None
     return None

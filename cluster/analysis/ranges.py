@@ -27,15 +27,25 @@ def extended(axis: Axis, upwards: bool) -> Domain | None:
         beyond = edge + sign * step * math.ceil((high - low) / 2 / step)
     whole = all(isinstance(value, int) for value in domain.landmarks())
     # Back off towards the edge until the value is one that the parameter may take.
-    for value in (beyond, 0, (edge + 1) / 2 if edge < 1 else edge / 2):
-        value = round(value) if whole else float(f"{value:.3g}")
-        if sign * (value - edge) > 0 and _is_allowed(axis, value):
+    if isinstance(domain, Range) and domain.step:
+        nearer = [edge * domain.step**sign if domain.log else edge + sign * domain.step]
+    else:
+        nearer = [0, 1, (edge + 1) / 2] if edge < 1 and upwards else [0, 1, edge / 2]
+    for value in (beyond, *nearer):
+        value = round(value) if whole else _tidy(value, edge)
+        if 0 < sign * (value - edge) <= 1.1 * abs(beyond - edge) and _is_allowed(axis, value):
             if isinstance(domain, Choice):
                 return domain.model_copy(update={"values": sorted([*domain.numbers, value])})
-            middle = domain.middle() if domain.size else float(f"{domain.middle():.3g}")
+            middle = domain.middle() if domain.size else _tidy(domain.middle(), edge)
             ends = sorted([middle, value])
             return _with(domain, min=ends[0], max=ends[1])
     return None
+
+
+def _tidy(value: float, edge: float) -> float:
+    """With as few digits as leave its distance from the edge about the same."""
+    roundings = (float(f"{value:.{digits}g}") for digits in range(3, 18))
+    return next(near for near in roundings if abs(near - value) <= 0.01 * abs(value - edge))
 
 
 def _is_allowed(axis: Axis, value: float) -> bool:
@@ -47,7 +57,7 @@ def _is_allowed(axis: Axis, value: float) -> bool:
             return axis.declared.clean(value) is not None
         return False
     # Nothing is known of the user's own, so a count stays positive and a share stays a share.
-    is_share = low >= 0 and high <= 1
+    is_share = low >= 0 and high <= 1 and not axis.is_log
     floor = -math.inf if low < 0 else 1 if isinstance(low, int) and low else 0
     return value >= floor and (value < 1 or not is_share)
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import click
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_FORMATS = ("table", "json", "csv", "parquet")
 
 
 class _Signalled(BaseException):
@@ -194,16 +195,17 @@ def status(study: str) -> None:
 @click.argument("study")
 @click.option("--top", type=click.IntRange(1), help="Show only this many trials.")
 @click.option(
-    "--format", "form", type=click.Choice(["table", "json", "csv", "parquet"]), default="table"
+    "--format", "form", type=click.Choice(_FORMATS), help="By default -o's extension, or table."
 )
 @_output
 @_force
-def results(study: str, top: int | None, form: str, output: str | None, force: bool) -> None:
+def results(study: str, top: int | None, form: str | None, output: str | None, force: bool) -> None:
     """Print the leaderboard of STUDY, a study's directory or URI."""
     from cluster.cli import text
     from cluster.study.outputs import standings
 
     objective, found = standings(study)
+    form = form or (output or "").rpartition(".")[2].lower()
     if form in ("csv", "parquet"):
         from cluster.analysis.tables import as_csv, as_parquet
 

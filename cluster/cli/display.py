@@ -47,7 +47,12 @@ class _Lines(Observer):
             if news == self._told.get(trial.number, (0, None)):
                 continue
             self._told[trial.number] = news
-            parts = [f"trial {trial.number}", f"epoch {news[0]}/{config.search.max_epochs}"]
+            name = (
+                trial.number
+                if trial.origin is None
+                else f"{trial.origin}, seed {trial.first_repeat}"
+            )
+            parts = [f"trial {name}", f"epoch {news[0]}/{config.search.max_epochs}"]
             if trial.epochs:
                 metric = config.objective.metric
                 parts.append(f"{metric} {score(trial.epochs[-1].metrics[metric])}")

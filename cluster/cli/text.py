@@ -146,9 +146,11 @@ def verdict(found: Verdict) -> str:
         "",
         f"Winner: trial {found.standings[0].trial}{clarity[found.is_clear]}",
     ]
+    if unstable := [str(row.trial) for row in found.standings if None in row.scores]:
+        lines.append(f"Ranked lower for diverging on some seeds: trial {', '.join(unstable)}")
     if found.test_accuracy is not None:
         lines.append(f"Test accuracy of its best seed: {found.test_accuracy:.4f}")
-    return "\n".join([*lines, "`tunefleet export` now takes that seed's model"])
+    return "\n".join([*lines, "`tunefleet export` now takes the model of the winner's best seed"])
 
 
 def exported(made: Exported, output: str) -> str:
@@ -201,6 +203,9 @@ def plan(checked: Plan) -> str:
                 f"{'x'.join(map(str, data.shape.image))}, {len(data.shape.class_names)} classes"
             )
         rows.append(("data", f"{_short(config.data.path or config.data.dataset or '')}: {about}"))
+    if data:
+        names = data.shape.class_names
+        rows.append(("classes", ", ".join(names[:20]) + ", ..." * (len(names) > 20)))
     if config.model:
         rows.append(("model", f"{_short(config.model)}, in {checked.findings.precision}"))
     else:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 from cluster.space.domains import Domain, Section
 from trainables.errors import suggestion
 from trainables.locations import below
-from trainables.parameters import APPLICATIONS, MODELS
+from trainables.parameters import APPLICATIONS, METRICS, MODELS
 
 MOST_TRIALS = 1_000_000
 MOST_REPEATS = 100
@@ -106,7 +106,10 @@ class Objective(Section):
             return entry | {"mode": "min"}
         if last in ("accuracy", "acc", "auc", "precision", "recall", "f1"):
             return entry | {"mode": "max"}
-        raise ValueError(f"is a higher {metric} better? Add mode: max or mode: min")
+        raise ValueError(
+            f"is a higher {metric} better? Add mode: max or mode: min. "
+            f"The built-in models report {', '.join(METRICS)}"
+        )
 
     def gain(self, value: float) -> float:
         """The value, signed so that higher is better."""

@@ -26,7 +26,10 @@ def distribution(domain: Domain) -> BaseDistribution:
 def decode(domain: Domain, sampled: Any) -> Any:
     if isinstance(domain, Choice) or domain.stepped:
         return domain.at(sampled)
-    return domain.mirrored(int(sampled) if domain.whole else float(sampled))
+    value = int(sampled) if domain.whole else float(sampled)
+    return domain.mirrored(
+        min(max(value, domain.min), domain.max)
+    )  # a log scale rounds past its ends
 
 
 def encode(domain: Domain, value: Any) -> Any:

@@ -71,10 +71,17 @@ def confirm(
             continues=last,
         )
         pulse = last and store.pulse(last.number)
-        if fresh or not (pulse and pulse.outcome == "finished"):
+        settled = all(map(confirmation.is_settled, trials.values()))
+        if fresh or not (settled and pulse and pulse.outcome == "finished"):
             Driver(store, plan, venue, observer, fresh).drive()
         last = store.require_run()
-        found = Confirmation.of(store, last, list(store.trials(last.since).values()))
+        trials = store.trials(last.since)
+    for trial in (trial for trial in trials.values() if trial.status == "failed"):
+        raise TrialsFailedError(
+            f"trial {trial.origin} failed on a fresh seed, with {trial.reason}\n"
+            "Mend the cause, and the same command retries it."
+        )
+    found = Confirmation.of(store, last, list(trials.values()))
     if not found.champions:
         raise TrialsFailedError("no leader has a score on any fresh seed")
     champion = found.champions[0]

@@ -158,7 +158,9 @@ class Driver:
 
         def is_due(trial: Trial) -> bool:
             # With no score yet, any failure was most likely the machine's, and may be mended.
-            retried = trial.status == "failed" and (trial.suspect or scoreless)
+            retried = trial.status == "failed" and (
+                trial.suspect or scoreless or trial.origin is not None
+            )
             return retried or trial.status == "running"
 
         trials |= self._pause(trials, is_due)

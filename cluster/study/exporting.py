@@ -53,8 +53,8 @@ def export(
         rule = "a SavedModel is a folder, so its name must not" if is_folder else "its name must"
         raise InputError(f"{output}: {rule} end in .keras (see --format)")
     target = destinations.require_free(output, force, is_folder)
-    beside = Path(f"{target.absolute() if is_folder else target.with_suffix('')}.json")
-    destinations.require_free(beside, force or _is_ours(beside))
+    beside = Path(f"{target if is_folder else target.with_suffix('')}.json")
+    destinations.require_free(beside, force)
     store, run, trial = _chosen(evidence, rank, observer)
     best = trial.best_epoch(config.objective) or 0
     anew, more = (epochs or best) if refit else 0, more_epochs or 0
@@ -115,10 +115,6 @@ def _require_sense(
             raise InputError(message)
 
 
-def _is_ours(path: Path) -> bool:
-    return path.is_file() and path.read_bytes().startswith(b'{\n  "made_by": "tunefleet"')
-
-
 def _chosen(evidence: Evidence, rank: int, observer: Observer) -> tuple[Store, Run, Trial]:
     """The confirmed trials come first, in their confirmed order."""
     order, confirmed = [], evidence.confirmed
@@ -140,7 +136,6 @@ def _about(evidence: Evidence, result: Result, made: Made, training: str) -> dic
     standings = evidence.confirmed.standings if evidence.confirmed else []
     confirmed = next((asdict(c) for c in standings if c.trial == result.trial), None)
     return {
-        "made_by": "tunefleet",
         "study": without_login(str(evidence.store.files.local or evidence.store.files.location)),
         "trial": result.trial,
         "params": result.params,

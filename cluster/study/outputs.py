@@ -1,6 +1,7 @@
 """Takes results and findings out of a study, live or ended. None of this needs the data."""
 
 import os
+from datetime import UTC, datetime
 from pathlib import Path
 
 from cluster.analysis.diagnoses import Diagnoses, diagnose
@@ -52,7 +53,7 @@ def report(study: Location, output: Location = "report.html", force: bool = Fals
     """Write the page. It replaces an earlier report, but no other file unless forced."""
     from cluster.analysis.report import page
 
-    force = force or page.is_report(Path(output).expanduser())
+    force = force or page.is_report(destinations.require_free(output, force=True))
     destinations.require_free(output, force)
     return destinations.write(
         output, page.render(Evidence.of(Store(os.fspath(study)))).encode(), force
@@ -63,11 +64,12 @@ def tensorboard(study: Location, output: Location = "tensorboard") -> Path:
     """Write the curves and parameters as event files, or bring those there up to date."""
     from cluster.analysis import tensorboard as events
 
-    evidence, folder = Evidence.of(Store(os.fspath(study))), Path(output).expanduser()
-    if "://" in os.fspath(output):
-        raise InputError(f"{output}: give a local folder")
+    evidence, folder = Evidence.of(Store(os.fspath(study))), destinations.local(output)
+    # Two studies may share a name, but not the moment of their first run.
+    began = datetime.fromtimestamp(evidence.store.run(evidence.run.since).started, UTC)
+    name = f"{evidence.run.config.name}-{began:%Y%m%d-%H%M%S}"
     try:
-        events.write(evidence.run, evidence.trials, folder / evidence.run.config.name)
+        events.write(evidence.run, evidence.trials, folder / name)
     except OSError as error:
         raise InputError(f"cannot write in {folder}: {error.strerror}") from error
     return folder

@@ -11,6 +11,7 @@ from scripts.benchmark import (
     same_time,
     same_work,
     search,
+    workers,
 )
 from scripts.measuring import machine
 
@@ -20,7 +21,7 @@ def main() -> None:
     click.echo(machine())
 
 
-for case in (same_work, same_time, search, overhead, commands, options, loading, gpu):
+for case in (same_work, same_time, search, workers, overhead, commands, options, loading, gpu):
     main.add_command(case.main, case.__name__.rpartition(".")[2].replace("_", "-"))
 
 if __name__ == "__main__":

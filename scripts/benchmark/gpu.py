@@ -14,7 +14,7 @@ from trainables.hardware import visible_gpus
 @contest.data_option
 @click.option("--trials", default=16, show_default=True)
 @click.option("--epochs", default=5, show_default=True)
-@click.option("--seeds", default=1, show_default=True)
+@click.option("--seeds", default=3, show_default=True)
 @click.option("--backend", default="keras_tuner", show_default=True)
 def main(data: str, trials: int, epochs: int, seeds: int, backend: str) -> None:
     if not (gpus := visible_gpus()):
@@ -27,7 +27,7 @@ def main(data: str, trials: int, epochs: int, seeds: int, backend: str) -> None:
     for seed in range(seeds):
         work: dict[str, Any] = {"folder": data, "seed": seed, "epochs": epochs, "repeats": 1}
         work["trials"] = same_work.baseline_trials(trials)
-        theirs.append(contest.stock("keras_tuner_search", json.dumps(work), env=env))
+        theirs.append(contest.stock("fit_in_turn", json.dumps(work), env=env))
         keys = same_work.settings(**work) | {"backend": backend}
         ours.append(contest.ours("baseline_cnn", keys, env))
         point = {"learning_rate": 0.01, "muon_scale": 5, "momentum": 0.7, "label_smoothing": 0.2}

@@ -13,10 +13,10 @@ from scripts.measuring import measure
 
 @click.command(help=__doc__)
 @click.option("--trials", default=32, show_default=True)
-@click.option("--seeds", default=1, show_default=True)
+@click.option("--seeds", default=3, show_default=True)
 def main(trials: int, seeds: int) -> None:
     for backend in ("ray", "keras_tuner"):
-        shares = []
+        shares, while_working = [], []
         for seed in range(seeds):
             with tempfile.TemporaryDirectory() as folder:
                 command = write_study(Path(folder), 1, backend=backend, seed=seed)
@@ -25,7 +25,10 @@ def main(trials: int, seeds: int) -> None:
                 starts = defaultdict(list)
                 for row in Path(folder, "ledger").read_text().splitlines():
                     starts[row.split()[1]].append(float(row.split()[0]))
-            # Each worker, from the start of its first epoch to the end of its last.
-            present = sum(max(times) + 1 - min(times) for times in starts.values())
-            shares.append(sum(map(len, starts.values())) / present)
-        click.echo(f"{backend}: {spread(shares, '.1%')} in training, on {len(starts)} workers")
+            trained, end = sum(map(len, starts.values())), max(map(max, starts.values())) + 1
+            shares.append(trained / sum(end - min(times) for times in starts.values()))
+            while_working.append(trained / sum(max(t) + 1 - min(t) for t in starts.values()))
+        click.echo(
+            f"{backend}, {len(starts)} workers: {spread(shares, '.1%')} to the study's end, "
+            f"{spread(while_working, '.1%')} to each worker's last epoch"
+        )

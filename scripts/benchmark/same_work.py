@@ -53,7 +53,7 @@ def _subset(data: str, images: int, folder: str) -> str:
 @click.option("--trials", default=4, show_default=True)
 @click.option("--epochs", default=5, show_default=True)
 @click.option("--images", default=50_000, show_default=True, help="A fifth as many are tested.")
-@click.option("--seeds", default=1, show_default=True)
+@click.option("--seeds", default=3, show_default=True)
 def main(model: str, data: str, trials: int, epochs: int, images: int, seeds: int) -> None:
     is_wide = model == "wide"
     points = (wide_trials if is_wide else baseline_trials)(trials)

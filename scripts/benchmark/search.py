@@ -40,7 +40,6 @@ def _saving(ours: NDArray[Any], peers: list[NDArray[Any]]) -> float:
 @click.option("--trainings", default=15, show_default=True, help="The peers' budget.")
 @click.option("--pause", default=0.1, show_default=True, help="What resuming costs us, in epochs.")
 @click.option("--ours", "pairings", multiple=True, metavar="SAMPLER+SCHEDULER")
-@click.option("--peers/--no-peers", default=True, help="Without, only how busy the workers are.")
 def main(
     folder: Path,
     seeds: int,
@@ -48,7 +47,6 @@ def main(
     trainings: int,
     pause: float,
     pairings: tuple[str, ...],
-    peers: bool,
 ) -> None:
     pairings = pairings or (f"{Search().sampler}+{Search().scheduler}",)
     savings: dict[str, list[list[float]]] = {name: [] for name in pairings}
@@ -58,7 +56,7 @@ def main(
     for table in map(Table, paths):
         budget, curves = trainings * table.epochs, {}
         click.echo(table.name)
-        for name in [*(PEERS if peers else ()), *pairings]:
+        for name in [*PEERS, *pairings]:
             allowed = budget if name in PEERS else round(budget * 1.25)  # so that a loss shows
             runs = pool(
                 delayed(_run)(table, name, s, workers, allowed, pause) for s in range(seeds)
@@ -67,13 +65,13 @@ def main(
             last, busy = curves[name][:, budget - 1], statistics.fmean(run.busy for run in runs)
             error = last.std() / np.sqrt(max(1, seeds - 1))
             text = f"  {name}: loss {last.mean():.4f} ± {error:.4f}, {busy:.1%} busy"
-            if peers and name in pairings:
+            if name in pairings:
                 draws = [np.arange(seeds), *random.integers(seeds, size=(_RESAMPLES, seeds))]
                 found = [_saving(curves[name][d], [curves[p][d] for p in PEERS]) for d in draws]
                 savings[name].append(found)
                 text += f", saving {_interval(np.array(found))}"
             click.echo(text)
-    for name, tables in savings.items() if peers else ():
+    for name, tables in savings.items():
         means = np.prod(tables, axis=0) ** (1 / len(tables))
         click.echo(f"{name}: geometric mean saving {_interval(means)}")
     click.echo("Brackets hold 80% of resamples of the seeds. A saving of 0.00 is one below 0.8.")

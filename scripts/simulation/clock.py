@@ -3,11 +3,15 @@
 import heapq
 import math
 import random
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+_T = TypeVar("_T")
 
 
 @dataclass
@@ -28,29 +32,50 @@ class Tuner(Protocol):
 class Replay:
     best: NDArray[np.float64]  # the lowest loss seen, after each epoch's worth of work
     busy: float  # the share of the workers' time that went to training
+    busy_early: float  # the same, until the last trial began
 
 
-def replay(tuner: Tuner, workers: int, budget: int, pause: float, seed: int) -> Replay:
-    """Resuming a paused trial costs `pause` epochs, in both time and budget."""
+def replay(
+    tuner: Tuner,
+    workers: int,
+    budget: int,
+    pause: float,
+    seed: int,
+    epoch_seconds: float = math.inf,
+) -> Replay:
+    """Resuming a paused trial costs `pause` epochs, in both time and budget.
+
+    Given an epoch's real length, workers also queue for the time that the tuner takes to decide.
+    """
     jitter, best = random.Random(seed), np.full(budget, math.inf)
     running: list[tuple[float, float, int, Stint]] = []  # its epoch's end and length
-    now = spent = trained = 0.0
+    now = spent = trained = decided = early = 0.0
+
+    def ask(question: Callable[..., _T], *arguments: Any) -> _T:
+        nonlocal decided
+        began, answer = time.process_time(), question(*arguments)
+        decided = max(now, decided) + (time.process_time() - began) / epoch_seconds
+        return answer
 
     def start(stint: Stint, delay: float) -> None:
         length = jitter.uniform(0.9, 1.1)
-        heapq.heappush(running, (now + delay + length, length, id(stint), stint))
+        heapq.heappush(running, (decided + delay + length, length, id(stint), stint))
+
+    def share() -> float:
+        under_way = sum(max(0, now - (end - length)) for end, length, *_ in running)
+        return (trained + under_way) / (workers * now or 1)
 
     while True:
-        while len(running) < workers and (stint := tuner.next_stint()):
+        while len(running) < workers and (stint := ask(tuner.next_stint)):
             start(stint, delay := pause * (stint.epochs > 0))
             spent += delay
+            early = early if stint.epochs else share()
         if not running or (spent := spent + 1) > budget:
             break
         now, length, _, stint = heapq.heappop(running)
         trained += length
         loss, stint.epochs = float(stint.curve[stint.epochs]), stint.epochs + 1
         best[math.ceil(spent) - 1] = np.fmin(best[math.ceil(spent) - 1], loss)
-        if tuner.report(stint, loss):
+        if ask(tuner.report, stint, loss):
             start(stint, 0)
-    trained += sum(max(0, now - (end - length)) for end, length, *_ in running)
-    return Replay(np.minimum.accumulate(best), trained / (workers * now))
+    return Replay(np.minimum.accumulate(best), share(), early)

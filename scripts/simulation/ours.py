@@ -46,7 +46,7 @@ class Ours:
             number=1,
             since=1,
             config=config,
-            trials=MOST_TRIALS,
+            trials=config.search.trials or MOST_TRIALS,
             initial=[],
             findings=Findings(precision="float32"),
         )

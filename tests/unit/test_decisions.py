@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 import statistics
 from contextlib import suppress
@@ -83,6 +84,25 @@ def test_a_confirmation_is_extended_and_lapses_when_a_new_leader_comes(lucky):
         study.confirm("runs/s", overrides={"seed": 1})
 
 
+def test_a_passing_fault_is_retried_and_an_unfinished_extension_loses_nothing(lucky):
+    study.confirm("runs/s", top=2, seeds=2)
+    (lucky.folder / "broken").write_text("the disk hiccuped")
+    with pytest.raises(study.StudyError, match=r"failed on a fresh seed, with .* hiccuped"):
+        study.confirm("runs/s", top=2, seeds=3)
+    assert len(study.export("runs/s", "out").about["confirmed"]["scores"]) == 2
+    (lucky.folder / "broken").unlink()
+    assert None not in study.confirm("runs/s", top=2, seeds=3).standings[0].scores
+
+
+def test_only_regular_files_are_replaced_and_links_are_followed(lucky):
+    os.mkfifo("pipe")
+    for name in ("pipe", ".", "x" * 300):
+        command("results", "runs/s", "-o", name, "--force", code=2)
+    (lucky.folder / "link.csv").symlink_to("real")
+    command("results", "runs/s", "-o", "link.csv")
+    assert (lucky.folder / "real").read_text().startswith("trial,status,score")
+
+
 @pytest.fixture
 def trained(quick):
     quick.test_split = write_digits(quick.folder / "data")
@@ -109,6 +129,7 @@ def test_an_export_is_described_and_may_be_a_saved_model(trained):
     assert (about["class_names"], about["params"]["units"]) == (list("0123456789"), 32)
     assert about["score"] == about["metrics"]["val_accuracy"] == trained.results()[0].score
     command("export", "runs/s", "-o", "served", "--format", "savedmodel")
+    command("export", "runs/s", "-o", "model", "--format=savedmodel", code=2)  # model.json is taken
     images = np.float32(trained.test_split[0])
     loaded = tf.saved_model.load("served")
     served = loaded.serve(images)
@@ -186,7 +207,9 @@ def test_tensorboard_shows_the_curves_and_the_parameters(varied):
     provider, context = data_provider.MultiplexerDataProvider(runs, "board"), RequestContext()
     curves = provider.read_scalars(context, experiment_id="", plugin_name="scalars", downsample=99)
     for result in varied.results():
-        points = curves[f"s/trial-{result.trial:05}"]["val_accuracy"]
+        points = next(v for k, v in curves.items() if k.endswith(f"/trial-{result.trial:05}"))[
+            "val_accuracy"
+        ]
         assert [(p.step, p.value) for p in points] == [(n, n * result.params["x"]) for n in (1, 2)]
     board = backend_context.Context(base_plugin.TBContext(data_provider=provider))
     listed = board.hparams_from_data_provider(context, "", None)

@@ -5,11 +5,13 @@ import math
 import pytest
 
 from cluster import study
-from cluster.analysis.evidence import Evidence
+from cluster.analysis import ranges
+from cluster.analysis.evidence import Axis, Evidence
 from cluster.analysis.examining import score_winner
 from cluster.analysis.importance import importances
 from cluster.config import loading, yaml_text
 from cluster.runner.workshop import Job
+from cluster.space.domains import Range
 from cluster.store.directory import Store
 from scripts.made_up_study import SPACE, healthy, metrics, quality, write
 from tests.support import DIGITS
@@ -82,6 +84,24 @@ def test_leaders_at_an_edge_move_the_range_that_way(tmp_path, low, high):
     after = suggested(location)
     assert after.space["learning_rate"].holds(1e-3)
     assert (after.name, after.search.warm_start) == ("s-2", location)
+
+
+@pytest.mark.parametrize(
+    ("entry", "upwards", "bounds"),
+    [
+        ({"min": 32, "max": 256, "step": 32}, False, None),
+        ({"min": 64, "max": 256, "step": 32}, False, (32, 160)),
+        ({"min": 0.999, "max": 0.9999}, False, (0.99855, 0.99945)),
+        ({"min": 0.9, "max": 0.999}, True, (0.95, 0.9995)),
+        ({"min": 0.01, "max": 1.0, "log": True}, True, (0.1, 100)),
+        ({"min": 2, "max": 20}, False, (1, 11)),
+    ],
+)
+def test_an_extended_range_keeps_the_edge_that_led(entry, upwards, bounds):
+    axis = Axis("own", Range(**entry), None)
+    wider = ranges.extended(axis, upwards)
+    assert (wider and (wider.min, wider.max)) == (bounds and pytest.approx(bounds, rel=1e-3))
+    assert wider is None or wider.holds(axis.bounds[upwards])
 
 
 def test_a_range_that_cannot_be_widened_is_left_alone(tmp_path):

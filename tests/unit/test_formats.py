@@ -105,6 +105,7 @@ NAMED = {
     "folders": as_folders,
     "wrapped folders": partial(as_folders, names=("x/seg_train/seg_train", "x/seg_test/seg_test")),
     "folders with val": partial(as_folders, names=("Training", "val")),
+    "folders in camel case": partial(as_folders, names=("TrainData", "testset")),
     "parquet": as_parquet,
     "cifar10 binary": as_cifar,
     "cifar100 binary packed": partial(as_cifar, hundred=True, packed=True),
@@ -117,6 +118,7 @@ NUMBERED = {
     "npz": as_npz,
     "npz of two files": as_two_npz,
     "npz of floats, one-hot": partial(as_npz, x=PIXELS / 255, y=np.eye(2)[LABELS]),
+    "npz that overshoots 1": partial(as_npz, x=np.where(PIXELS == 255, 1.02, PIXELS / 255)),
     "npz channels first": partial(
         as_npz, keys=("{}_images", "{}_labels"), x=PIXELS.transpose(0, 3, 1, 2), y=LABELS[:, None]
     ),
@@ -153,7 +155,7 @@ def test_photos_load_as_a_viewer_shows_them(tmp_path):
     for name, image in kinds.items():
         save(tmp_path / unicodedata.normalize("NFD", "café") / "more" / name, image)
     for name in ("a.jpg", "b.tiff"):
-        save(tmp_path / "train" / name, photo.rotate(90, expand=True), exif=turned)
+        save(tmp_path / "train/metro" / name, photo.rotate(90, expand=True), exif=turned)
     with pytest.raises(InputError, match=r"large\.jpg is 500x700 .* set data\.image_size"):
         load(tmp_path)
     cached = load(tmp_path, image_size=8)
@@ -212,6 +214,12 @@ def test_pickled_code_is_not_run(tmp_path, monkeypatch):
         (as_npz, partial(as_npz, keys=("a_{}", "b_{}")), "needs arrays named x and y"),
         (as_npz, as_parquet, r"holds Parquet \(test-0\.parquet\) and \.npz"),
         (as_folders, lambda root: save(root / "test/Cat/0.png", PIXELS[0]), "no such class"),
+        (as_npz, lambda root: np.savez(root / "other.npz", PIXELS, LABELS), "two data sets"),
+        (partial(as_folders, names=("a", "b")), lambda root: None, "the classes are unclear"),
+        (partial(as_folders, names=("train", "bus")), lambda root: None, "or a class like bus"),
+        (as_folders, lambda root: save(root / "train_val/cat/0.png", PIXELS[0]), "in no split"),
+        (as_folders, lambda root: save(root / "train/fox/0.pcx", PIXELS[0]), "fox holds no read"),
+        (as_folders, lambda root: save(root / "test/cat/0.tif", np.ones((32, 32), "f")), "32 bits"),
         (as_folders, lambda root: (root / "test/cat/0.HEIC").touch(), "convert it to JPEG"),
     ],
 )

@@ -138,7 +138,7 @@ def test_launcher_files_fit_rays_schema_and_show_their_gpu_nodes(name, monkeypat
     assert nodes.autoscaled() == ([] if name == "own_machines" else [Node(48, 4, count=4)])
 
 
-def test_on_a_gpu_training_goes_on_while_a_checkpoint_is_uploaded(four_gpus, monkeypatch):
+def test_on_a_gpu_training_goes_on_while_a_checkpoint_is_uploaded(quick, four_gpus, monkeypatch):
     from cluster.store import files
     from tests.support import assert_toy_curves, wait_for
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 from pyarrow import fs
 
 from trainables.data.images import Pixels, Progress, Size, require_room
@@ -16,6 +16,9 @@ from trainables.errors import InputError
 Encoded = tuple[str, bytes | fs.FileSystem]
 
 _GREY_MODES = {"1", "L", "LA"}
+_ORIENTATION = 0x0112
+_TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE"}
+_TURNS |= {6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
 _CHUNK_PIXELS = 1_000_000
 _SMALLEST_COST = 32 * 32  # in pixels: opening any image takes about this long
 
@@ -86,7 +89,9 @@ def _decode_chunk(
                 images.append(pixels := _as_array(Image.open(io.BytesIO(content)), size))
             except Image.DecompressionBombError as error:
                 raise InputError(f"{where}: the image is too large to open; shrink it") from error
-            except (OSError, ValueError, SyntaxError) as error:
+            except InputError as error:
+                raise InputError(f"{where}: {error}") from error
+            except Exception as error:  # each of Pillow's codecs fails in its own way
                 raise InputError(f"{where}: the image is damaged; mend or remove it") from error
             if expected and pixels.shape[:2] != expected:
                 raise mixed_sizes(where, pixels.shape, expected)
@@ -101,10 +106,15 @@ def mixed_sizes(where: str, found: tuple[int, ...], first: tuple[int, ...]) -> I
 
 
 def _as_array(image: Image.Image, size: Size | None) -> Pixels:
+    if image.format == "TIFF":
+        image.load()  # which turns it upright
     if size:  # a JPEG can be decoded at an eighth of its size, for a fraction of the work
         image.draft(None, (2 * max(size), 2 * max(size)))
-    if "exif" in image.info or image.format == "TIFF":
-        ImageOps.exif_transpose(image, in_place=True)
+    # Pillow's exif_transpose also rewrites the tags, and fails on odd ones.
+    if "exif" in image.info and (turn := _TURNS.get(image.getexif().get(_ORIENTATION, 1))):
+        image = image.transpose(Image.Transpose[turn])
+    if image.mode == "F" or (image.mode == "I" and image.format != "PPM"):
+        raise InputError("its pixels have 32 bits, and so no known range; save it with 8 or 16")
     if image.mode.startswith("I"):  # 16 bits, which `convert` would clip instead of scaling
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     mode = "L" if image.mode in _GREY_MODES else "RGB"

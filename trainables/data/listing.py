@@ -17,6 +17,7 @@ from trainables.locations import open_location
 # Hidden files, and the folders that macOS, Synology and Windows leave among people's own.
 _LITTER = re.compile(r"/(\.|(__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN)/)")
 _SPLITS = {"train": "train(ing)?", "test": "test(ing)?|t10k", "validation": "val(id|idation)?|dev"}
+_NOUNS = "(data|dataset|set|split|images|imgs)?"  # as in TrainData and testset
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Listing:
     filesystem: fs.FileSystem
     root: str
     names: list[str]  # relative to the root, in order
+    folders: list[str]
     stamp: str  # changes when a file does
     is_folder: bool  # or else one file was asked for, whose name then picks no split
 
@@ -52,18 +54,35 @@ def survey(location: str) -> Listing:
             found = filesystem.get_file_info(fs.FileSelector(root, recursive=True))
         every = ((f.path[len(root) :], f.size, f.mtime_ns) for f in found if f.is_file)
         files = sorted(file for file in every if top.is_file or not _LITTER.search(file[0]))
+        within = (f.path[len(root) :] for f in found if f.type == fs.FileType.Directory)
+        folders = sorted(name[1:] for name in within if not _LITTER.search(f"{name}/"))
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"cannot list {location}: {error}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"the name {error.object!r} is not UTF-8; rename it") from error
-    stamp = hashlib.sha256(repr((filesystem.type_name, root, files)).encode()).hexdigest()
-    return Listing(filesystem, root, [name[1:] for name, *_ in files], stamp, not top.is_file)
+    stamp = hashlib.sha256(repr((filesystem.type_name, root, files, folders)).encode()).hexdigest()
+    return Listing(
+        filesystem, root, [name[1:] for name, *_ in files], folders, stamp, not top.is_file
+    )
 
 
 def split_of(name: str) -> str:
     """train, test or validation, by the last word that says so; or else the empty string."""
+    if re.search(r"train(ing)?[-_ +]?(and[-_ ])?val", name.lower()):
+        return ""  # it may or may not repeat the training images
     for word in reversed(re.findall("t10k|[a-z]+", name.lower())):
         for split, pattern in _SPLITS.items():
-            if re.fullmatch(pattern, word):
+            if re.fullmatch(f"{_NOUNS}({pattern}){_NOUNS}", word):
                 return split
     return ""
+
+
+def require_one_set(listing: Listing, names: list[str]) -> None:
+    """The shards of one split differ only by numbers and hashes."""
+    seen: dict[str, tuple[str, str]] = {}
+    for name in names:
+        # A folder such as label=cat is a partition of one table.
+        kind = re.sub(r"[^/=]+=[^/]*|[0-9a-f-]{8,}|\d+", "", name.lower())
+        first_kind, first = seen.setdefault(split_of(name), (kind, name))
+        if kind != first_kind:
+            raise InputError(f"{listing.root} holds two data sets, {first} and {name}; give one")

@@ -81,6 +81,8 @@ def _pixels(parts: list[Part], count: int, size: Size | None, progress: Progress
     for part, array in zip(parts, arrays, strict=True):
         if len(array) != len(part.labels):
             raise InputError(f"{part.origin} has {len(array)} images but {len(part.labels)} labels")
+        if not array.size:
+            raise InputError(f"{part.origin} has images of shape {array.shape[1:]}")
         if not size and array.shape[1:3] != arrays[0].shape[1:3]:
             raise decoding.mixed_sizes(part.origin, array.shape[1:], arrays[0].shape[1:])
     arrays = [decoding.from_array(array, size) for array in arrays]

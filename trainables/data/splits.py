@@ -114,6 +114,11 @@ def _assign(labels: Integers, shape: DataShape, cut: Cut) -> Integers:
     )
     places = np.full(len(labels), _UNUSED)
     places[train], places[rest] = _TRAINING, 0
+    if lost := set(np.unique(labels)) - set(np.unique(labels[train])):
+        raise InputError(
+            f"class {shape.class_names[min(lost)]} is left with no training image; "
+            "raise data.limit, or lower data.validation"
+        )
     if cut.folds:
         rows = np.flatnonzero(places != _UNUSED)
         _require_each(labels[rows], shape, cut.folds, f"data.folds needs {cut.folds}")

@@ -2,14 +2,18 @@
 
 import unicodedata
 from collections import defaultdict
-from posixpath import commonpath, dirname
+from pathlib import Path
+from posixpath import basename, commonpath, dirname
+
+from pyarrow import fs
 
 from trainables.data.listing import Listing, split_of
 from trainables.data.parts import Part
 from trainables.errors import InputError
 
-_READABLE = "jpg jpeg jpe jfif png bmp gif tif tiff webp avif ppm pgm pbm pnm jp2"
+_READABLE = "jpg jpeg jpe jfif png bmp gif tif tiff webp avif ppm pgm pbm pnm jp2 tga"
 _UNREADABLE = (".heic", ".heif", ".jxl", ".dcm")
+_NOTES = (".txt", ".md", ".csv", ".json", ".xml", ".yaml", ".ini", ".db", ".py", ".ipynb", ".pdf")
 _IMAGES = (*(f".{extension}" for extension in _READABLE.split()), *_UNREADABLE)
 
 
@@ -27,19 +31,50 @@ def read(listing: Listing, names: list[str]) -> list[Part]:
     if split_of(wrapper) == "test":
         raise InputError(f"it holds no training data, only {listing.path(wrapper)}")
     tree = _branches(names, wrapper)
-    # Vehicles may be sorted into bus, car and train, but those have no classes within them.
-    if not any(split_of(top) == "train" and _branches(tree[top], top) for top in tree):
+    within = {top: _branches(inside, top) for top, inside in tree.items()}
+    splits = {top: split_of(basename(top)) for top in tree}
+    for top, inner in within.items():
+        if len(inner) == 1 and splits[top]:  # as in train/train/cat
+            within[top] = _branches(tree[top], next(iter(inner))) or inner
+    # Vehicles may be sorted into bus, car and train, but that train has no classes within it.
+    train = next((top for top in tree if splits[top] == "train" and len(within[top]) > 1), None)
+    if train is None:
+        _require_unlike(listing, within)
         return _classes(listing, tree, "")
-    parts = []
-    for top, inside in tree.items():
-        if len(classes := _branches(inside, top)) == 1 and split_of(top):  # as in train/train/cat
-            classes = _branches(inside, next(iter(classes))) or classes
-        if classes:  # a test folder with no classes has no labels to score against
-            parts += _classes(listing, classes, split_of(top.rpartition("/")[2]))
+    if others := [top for top in tree if not splits[top]] * (sum(map(bool, splits.values())) == 1):
+        raise InputError(
+            f"{listing.path(train)} may be the training split, or a class like {others[0]}; "
+            "give its own path, or rename it"
+        )
+    # A test folder with no classes has no labels to score against.
+    labelled = (top for top in tree if within[top])
+    parts = [part for top in labelled for part in _classes(listing, within[top], splits[top])]
     trained = {part.labels[0] for part in parts if part.split == "train"}
     for part in (part for part in parts if part.split and part.labels[0] not in trained):
         raise InputError(f"{part.origin}: the training folder has no such class; rename or move it")
     return parts
+
+
+def _require_unlike(listing: Listing, within: dict[str, dict[str, list[str]]]) -> None:
+    """If every folder holds the same folders, either level could be the classes."""
+    first, *rest = ([basename(folder) for folder in inner] for inner in within.values())
+    if len(first) > 1 and all(first == other for other in rest):
+        raise InputError(
+            f"{' and '.join(map(listing.path, list(within)[:2]))} each hold {first[0]} and "
+            f"{first[1]}, so the classes are unclear; give one of them, name them train and test, "
+            "or move each class's images up into one folder"
+        )
+
+
+def _require_no_lost_class(listing: Listing, folders: dict[str, list[str]]) -> None:
+    """A class of broken links, or of an unknown format, must not just vanish."""
+    parent = dirname(next(iter(folders)))
+    for folder in (f for f in listing.folders if dirname(f) == parent and f not in folders):
+        inside = [name for name in listing.names if name.startswith(f"{folder}/")]
+        is_local = isinstance(listing.filesystem, fs.LocalFileSystem)
+        links = is_local and any(p.is_symlink() for p in Path(listing.path(folder)).iterdir())
+        if links or any(not name.lower().endswith(_NOTES) for name in inside):
+            raise InputError(f"{listing.path(folder)} holds no readable image; mend it or move it")
 
 
 def _branches(names: list[str], folder: str) -> dict[str, list[str]]:
@@ -52,9 +87,10 @@ def _branches(names: list[str], folder: str) -> dict[str, list[str]]:
 
 
 def _classes(listing: Listing, folders: dict[str, list[str]], split: str) -> list[Part]:
+    _require_no_lost_class(listing, folders)
     parts = []
     for folder, names in folders.items():
-        label = unicodedata.normalize("NFC", folder.rpartition("/")[2])  # macOS writes NFD
+        label = unicodedata.normalize("NFC", basename(folder))  # macOS writes NFD
         files = [(listing.path(name), listing.filesystem) for name in names]
         parts.append(Part(listing.path(folder), split, [label] * len(names), files))
     return sorted(parts, key=lambda part: str(part.labels[0]))

@@ -21,9 +21,8 @@ def pick(names: list[str]) -> list[str]:
 
 def read(listing: Listing, names: list[str]) -> list[Part]:
     # Downloads often hold each file twice: packed and unpacked, or again in a folder of its own.
-    depth = min(name.count("/") for name in names)
     pairs: dict[str, dict[str, str]] = {}
-    for name in sorted((n for n in names if n.count("/") == depth), reverse=True):
+    for name in sorted(set(names) - _deeper_copies(names), reverse=True):
         if match := _NAME.fullmatch(name):
             pairs.setdefault(match[1], {})[match[2].lower()] = name
     parts: dict[str, Part] = {}
@@ -34,9 +33,16 @@ def read(listing: Listing, names: list[str]) -> list[Part]:
         if (split := split_of(prefix)) in parts:
             raise InputError(f"{origin} and {parts[split].origin} are two data sets; give one")
         images, labels = _array(listing, pair["images"], 3), _array(listing, pair["labels"], 1)
-        images = images.reshape(*images.shape[:3], -1)
+        images = images[..., None] if images.ndim == 3 else images
         parts[split] = Part(origin, split, labels.ravel().tolist(), images)
     return list(parts.values())
+
+
+def _deeper_copies(names: list[str]) -> set[str]:
+    depths: dict[tuple[str, bool], list[str]] = {}
+    for name in sorted(names, key=lambda name: name.count("/")):
+        depths.setdefault((split_of(name), "labels" in basename(name).lower()), []).append(name)
+    return {n for same in depths.values() for n in same if n.count("/") > same[0].count("/")}
 
 
 def _array(listing: Listing, name: str, axes: int) -> Pixels:

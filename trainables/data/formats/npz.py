@@ -12,14 +12,15 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from trainables.data.images import Pixels, require_room
-from trainables.data.listing import Listing, split_of
+from trainables.data.listing import Listing, require_one_set, split_of
 from trainables.data.parts import Part
 from trainables.errors import InputError
 
+_SPLIT = "(train|test|val|valid)"
 _ROLES = {
     "class_names": r"(class|label|target)_?names|classes",
-    "images": r"(\w+_)?(x|images?|imgs?|data|features)(_\w+)?|x(train|test)|(train|test)x|arr_0",
-    "labels": r"(\w+_)?(y|labels?|targets?)(_\w+)?|y(train|test)|(train|test)y|arr_1",
+    "images": rf"(\w+_)?(x|images?|imgs?|data|features)(_\w+)?|x{_SPLIT}|{_SPLIT}x|arr_0",
+    "labels": rf"(\w+_)?(y|labels?|targets?)(_\w+)?|y{_SPLIT}|{_SPLIT}y|arr_1",
 }
 
 
@@ -28,6 +29,7 @@ def pick(names: list[str]) -> list[str]:
 
 
 def read(listing: Listing, names: list[str]) -> list[Part]:
+    require_one_set(listing, names)
     found = [item for name in names for item in _load(listing, name)]
     # One scale for all, or a dark split of 0-255 could pass for one of 0-1.
     brightest = max(arrays["images"].max(initial=0) for _, _, arrays in found)
@@ -37,7 +39,7 @@ def read(listing: Listing, names: list[str]) -> list[Part]:
             split,
             _labels(origin, arrays["labels"]),
             _channels_last(origin, _as_bytes(origin, arrays["images"], brightest)),
-            arrays["class_names"].astype(str).tolist() if "class_names" in arrays else None,
+            _class_names(arrays),
         )
         for origin, split, arrays in found
     ]
@@ -58,7 +60,8 @@ def _load(listing: Listing, name: str) -> list[tuple[str, str, dict[str, NDArray
                 split = split_of(re.sub("^[xy]|[xy]$", "", key.lower())) or own_split
                 if splits[split].setdefault(role, key) != key:
                     raise InputError(f"{path}: both {splits[split][role]} and {key} may be {role}")
-        if set(splits.get("test", ())) == {"images"}:  # its labels are withheld
+        # Labels may be withheld, unless some other array could be them.
+        if set(splits.get("test", ())) == {"images"} and sum("test" in k.lower() for k in keys) < 2:
             del splits["test"]
         if not splits or any(len(roles) < 2 for roles in splits.values()):
             raise InputError(
@@ -94,16 +97,26 @@ def _array(archive: zipfile.ZipFile, key: str) -> NDArray[Any]:
     return array
 
 
+def _class_names(arrays: dict[str, NDArray[Any]]) -> list[str] | None:
+    """One for each image is not a list of the classes."""
+    names: list[str] = arrays.get("class_names", np.array([])).astype(str).ravel().tolist()
+    return names if names and len(set(names)) == len(names) else None
+
+
 def _as_bytes(origin: str, images: NDArray[Any], brightest: float) -> Pixels:
     if images.dtype == np.uint8:
         return images
-    if not (images.min(initial=0) >= 0 and brightest <= 255):
+    if not (images.min(initial=0) >= -0.1 and brightest <= 256):
         raise InputError(
             f"{origin} runs from {images.min():g} to {images.max():g}; save pixels in 0-255 or "
             "0-1, and set normalization in the space"
         )
-    scale = 255 if images.dtype.kind in "fb" and brightest <= 1 else 1
-    return np.asarray(np.rint(images * np.float32(scale)), np.uint8)
+    is_unit = images.dtype.kind in "fb" and brightest < 1.5  # resizing may overshoot 1
+    if not is_unit and images.dtype.kind == "f" and brightest < 32 and (images % 1).any():
+        raise InputError(f"{origin} reaches {brightest:g}; save pixels in 0-255 or 0-1")
+    return np.asarray(
+        np.rint(np.clip(images * np.float32(255 if is_unit else 1), 0, 255)), np.uint8
+    )
 
 
 def _channels_last(origin: str, images: Pixels) -> Pixels:

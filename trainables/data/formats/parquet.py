@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainables.data.decoding import Encoded
-from trainables.data.listing import Listing, split_of
+from trainables.data.listing import Listing, require_one_set, split_of
 from trainables.data.parts import Part
 from trainables.errors import InputError
 
@@ -19,6 +19,7 @@ def pick(names: list[str]) -> list[str]:
 
 
 def read(listing: Listing, names: list[str]) -> list[Part]:
+    require_one_set(listing, names)
     return [_part(listing, name, split_of(name) if listing.is_folder else "") for name in names]
 
 

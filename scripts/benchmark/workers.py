@@ -1,0 +1,25 @@
+"""Replays whole studies on many virtual workers, to see how busy the default search keeps them."""
+
+from pathlib import Path
+
+import click
+
+from scripts.benchmark.contest import spread
+from scripts.simulation.clock import replay
+from scripts.simulation.ours import Ours
+from scripts.simulation.tables import Table
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--workers", type=click.IntRange(1, 500), default=64, show_default=True)
+@click.option("--trials", default=2000, show_default=True)
+@click.option("--pause", default=0.1, show_default=True, help="What resuming costs, in epochs.")
+@click.option("--epoch-seconds", default=10.0, show_default=True, help="Against decisions' time.")
+def main(folder: Path, workers: int, trials: int, pause: float, epoch_seconds: float) -> None:
+    runs = []
+    for table in map(Table, sorted(folder.glob("*.parquet"))):
+        ours, enough = Ours(table, 0, {"trials": trials}), 2 * trials * table.epochs
+        runs.append(replay(ours, workers, enough, pause, 0, epoch_seconds))
+    click.echo(f"until the last trial begins: {spread([run.busy_early for run in runs], '.1%')}")
+    click.echo(f"to the study's end: {spread([run.busy for run in runs], '.1%')}")
