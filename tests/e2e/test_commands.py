@@ -6,6 +6,8 @@ import sys
 import sysconfig
 from contextlib import suppress
 
+import pytest
+
 from cluster import study
 from cluster.cli import text
 from tests.support import ROOT
@@ -82,6 +84,7 @@ def write_examples(page, folder):
         (folder / name).write_text(body)
 
 
+@pytest.mark.long
 def test_the_keras_tuner_page_works_as_written(project):
     page = (ROOT / "docs/keras-tuner.md").read_text()
     write_examples(page, project.folder)

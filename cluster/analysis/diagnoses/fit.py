@@ -92,7 +92,8 @@ def _move_capacity(evidence: Evidence, wanted: int) -> tuple[str, dict[str, Doma
             if wider and abs(axis.place(value) - upwards) <= 0.5:
                 space[axis.name] = wider
     if moves:
-        return f"Of the searched parameters, {', or '.join(moves)}.", space
+        also = " More augmentation or more images would help too." * (wanted < 0)
+        return f"Of the searched parameters, {', or '.join(moves)}.{also}", space
     config = evidence.run.config
     if wanted > 0:
         space = _larger(evidence)

@@ -59,6 +59,6 @@ def lead(evidence: Evidence) -> Iterator[Diagnosis]:
             "The winner's lead is smaller than the noise",
             f"Trial {winner.number} leads trial {second.number} by {gaps[1]:.2g}, and a score's "
             f"standard error is {evidence.noise:.2g}; {close} trials are that close to the top.",
-            f"Run `tunefleet confirm` with --top {min(5, close)}, or validate on more images "
+            f"Run tunefleet confirm on the best {min(5, close)}, or validate on more images "
             "with data.validation or data.folds.",
         )

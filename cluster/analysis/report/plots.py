@@ -14,7 +14,8 @@ from cluster.store.records import Trial
 Figure = dict[str, Any]
 MOST_TRIALS = 1000
 _LEADERS = ("#0b5fff", "#e8590c", "#2b8a3e", "#9c36b5", "#a07c00")
-_GREY, _RED = "#adb5bd", "#d6242f"
+_GREY, _RED = "#868e96", "#d6242f"
+_BELOW = {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"}
 _SHADES = ("#dbe4ee", "#b4c9e2", "#7fa6d6", "#3f7cc4", "#0b3d91")
 
 
@@ -77,8 +78,8 @@ def _curves(evidence: Evidence, trials: list[Trial], metric: str, known: set[str
             mode="lines+markers" if len(rest) < 200 else "lines",
             name="others",
             line={"color": _GREY, "width": 1},
-            marker={"size": 4},
-            opacity=0.7,
+            marker={"size": 5},
+            opacity=0.6 if len(rest) < 200 else 0.25,
         )
     ] * bool(rest)
     twin = metric.removeprefix("val_")
@@ -141,7 +142,9 @@ def _scale(axis: Axis) -> Figure:
         low, high = axis.bounds
         ticks = [low * (high / low) ** (n / 4) for n in range(5)]
         scale |= (
-            {"dtick": 1} if high >= 100 * low else {"tickvals": [float(f"{t:.2g}") for t in ticks]}
+            {"dtick": 1, "tickformat": "~g"}
+            if high >= 100 * low
+            else {"tickvals": [float(f"{t:.2g}") for t in ticks]}
         )
     return scale | ({} if axis.is_numeric else {"range": [-0.5, (size or 0) - 0.5]})
 
@@ -180,7 +183,7 @@ def slices(evidence: Evidence) -> list[Figure]:
             if (members := [trial for trial in groups[kind] if axis.covers(trial)])
         ]
         y_axis = _value_axis(objective.metric, scores.values())
-        figures.append(figure(traces, _scale(axis), y_axis, height=300))
+        figures.append(figure(traces, _scale(axis), y_axis, height=310, legend=_BELOW))
     return figures
 
 
