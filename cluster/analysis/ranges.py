@@ -17,7 +17,7 @@ def extended(axis: Axis, upwards: bool) -> Domain | None:
     edge, sign = (high, 1) if upwards else (low, -1)
     if isinstance(domain, Choice):
         inner = sorted(domain.numbers, reverse=upwards)[1]
-        beyond = edge * edge / inner if axis.is_log else 2 * edge - inner
+        beyond = edge * edge / inner if axis.is_log or low >= 1 else 2 * edge - inner
     elif domain.log and domain.step:
         beyond = edge * domain.step ** (sign * 2)
     elif domain.log:

@@ -1,6 +1,7 @@
 """Reads a suggestion off the learning-rate range test."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +34,7 @@ class RateTest:
         # The bottom is often a long valley. Its near end is as fast as is safe, and a tenth of that
         # is the usual choice.
         bottom = rates[np.argmax(losses <= losses.min() + 0.05 * fall)]
-        name = next((n for n in params if re.search("(^|_)(lr|learning_?rate)$", n.lower())), None)
+        name = rate_name(params)
         return cls(
             name=name or "learning_rate",
             params={key: value for key, value in params.items() if key != name},
@@ -42,6 +43,11 @@ class RateTest:
             suggested=_rounded(bottom / 10),
             range=(_rounded(bottom / 100), _rounded(bottom)),
         )
+
+
+def rate_name(names: Iterable[str]) -> str | None:
+    """The parameter that sets the learning rate, going by its name."""
+    return next((n for n in names if re.search("(^|_)(lr|learning_?rate)$", n.lower())), None)
 
 
 def _rounded(rate: float) -> float:

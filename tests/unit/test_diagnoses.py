@@ -86,6 +86,14 @@ def test_leaders_at_an_edge_move_the_range_that_way(tmp_path, low, high):
     assert (after.name, after.search.warm_start) == ("s-2", location)
 
 
+@pytest.mark.parametrize(("low", "high"), [(1e-7, 1e-5), (0.1, 1.0)])
+def test_when_nothing_learns_only_the_rate_is_blamed(tmp_path, low, high):
+    space = SPACE | {"learning_rate": {"min": low, "max": high, "log": True}}
+    location = write(tmp_path, lambda params, epoch: metrics(0.1, gap=0), 10, space=space)
+    assert kinds(location) == ["no_learning"]
+    assert suggested(location).space["learning_rate"].holds(1e-3)
+
+
 @pytest.mark.parametrize(
     ("entry", "upwards", "bounds"),
     [

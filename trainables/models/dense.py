@@ -31,7 +31,9 @@ def normalised(x: keras.KerasTensor, values: Values, place: str) -> keras.KerasT
     hidden = values["batch_norm"] and values["batch_norm_position"] == place
     wanted = values["input_batch_norm"] if place == "input" else hidden
     # Keras's momentum of 0.99 lags for hundreds of steps, which misleads the first rungs.
-    return layers.BatchNormalization(momentum=0.9)(x) if wanted else x
+    # The next layer can scale and shift the input, and so needs no costly gradient for it.
+    learns = place != "input"
+    return layers.BatchNormalization(momentum=0.9, center=learns, scale=learns)(x) if wanted else x
 
 
 def dropped(x: keras.KerasTensor, values: Values) -> keras.KerasTensor:

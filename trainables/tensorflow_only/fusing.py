@@ -3,6 +3,7 @@
 Keras 3 spells batch norm and Adam as dozens of small operations, and leaves fusing them to XLA.
 """
 
+import math
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,21 @@ def _fuse_layers(model: keras.Model) -> None:
             _fuse_layers(layer)
         elif type(layer) is keras.layers.BatchNormalization and not layer.renorm:
             layer.call = partial(_batch_norm, layer, layer.call)
+        elif getattr(layer, "activation", None) is keras.activations.gelu:
+            layer.activation = _gelu
+
+
+@tf.custom_gradient  # type: ignore[untyped-decorator]
+def _gelu(inputs: Any) -> Any:
+    """In 16 bits, each of its operations would convert every value there and back."""
+    x = tf.cast(inputs, tf.float32)
+    below = 0.5 + 0.5 * tf.math.erf(x * 0.5**0.5)
+
+    def gradient(upstream: Any) -> Any:
+        slope = below + x * tf.exp(-0.5 * tf.square(x)) * (2 * math.pi) ** -0.5
+        return upstream * tf.cast(slope, upstream.dtype)
+
+    return tf.cast(x * below, inputs.dtype), gradient
 
 
 def _batch_norm(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cluster.analysis.diagnoses import fit, space, trust
+from cluster.analysis.diagnoses import fit, space, stalled, trust
 from cluster.analysis.diagnoses.diagnosis import Diagnosis, TooLittleError
 from cluster.analysis.evidence import Evidence
 
@@ -30,6 +30,8 @@ class Diagnoses:
 def diagnose(evidence: Evidence) -> Diagnoses:
     if not evidence.scored:
         return Diagnoses([], {"anything": "no trial has a score yet"})
+    if stall := stalled.no_learning(evidence):
+        return Diagnoses([stall], {"anything else": "the scores are close to chance"})
     found: list[Diagnosis] = []
     unjudged = {}
     for subject, check in _CHECKS.items():

@@ -1,0 +1,36 @@
+"""A study in which nothing has learned. Its ranking is chance, so no other diagnosis holds."""
+
+import math
+
+from cluster.analysis.diagnoses.diagnosis import Diagnosis
+from cluster.analysis.evidence import Evidence
+from cluster.analysis.rates import rate_name
+from cluster.space.domains import Range
+
+_TOO_LOW, _TOO_HIGH = 2e-4, 0.05
+
+
+def no_learning(evidence: Evidence) -> Diagnosis | None:
+    config, shape = evidence.run.config, evidence.run.shape
+    losses = [e.metrics.get("loss") for trial in evidence.scored for e in trial.epochs]
+    if not (config.model and shape and all(losses) and evidence.scored[0].ended):
+        return None
+    lowest, guess = min(filter(None, losses)), math.log(len(shape.class_names))
+    if lowest < 0.95 * guess:
+        return None
+    proof = f"The lowest training loss is {lowest:.3g}, and a guess would give {guess:.3g}."
+    headline, space = "No trial has learned much", evidence.run.findings.declared | config.space
+    name = rate_name(space) or ""
+    rates = [rate for t in evidence.trials if isinstance(rate := t.params.get(name), float)]
+    # Scores at chance show no trend, so this goes by the rates that usually work.
+    if rates and (max(rates) < _TOO_LOW or min(rates) > _TOO_HIGH):
+        ends = (max(rates), 1e-2) if max(rates) < _TOO_LOW else (1e-4, min(rates))
+        low, high = (float(f"{end:.2g}") for end in ends)
+        wider = Range(min=low, max=high, log=True, when=space[name].when)
+        if config.search.sampler == "grid":
+            wider = wider.model_copy(update={"points": 4})
+        tried = f" {name} was between {min(rates):.2g} and {max(rates):.2g}."
+        step = f"Search {name} over {wider}, or run tunefleet lr-find."
+        return Diagnosis("no_learning", headline, proof + tried, step, {name: wider})
+    step = "Run tunefleet lr-find, train for longer, and check that the labels fit the images."
+    return Diagnosis("no_learning", headline, proof, step)
