@@ -26,8 +26,8 @@ def _fuse_layers(model: keras.Model) -> None:
             _fuse_layers(layer)
         elif type(layer) is keras.layers.BatchNormalization and not layer.renorm:
             layer.call = partial(_batch_norm, layer, layer.call)
-        elif getattr(layer, "activation", None) is keras.activations.gelu:
-            layer.activation = _gelu
+        elif type(layer) is keras.layers.Activation and layer.activation is keras.activations.gelu:
+            layer.call = lambda inputs: _gelu(inputs)
 
 
 @tf.custom_gradient  # type: ignore[untyped-decorator]

@@ -30,11 +30,12 @@ class Diagnoses:
 def diagnose(evidence: Evidence) -> Diagnoses:
     if not evidence.scored:
         return Diagnoses([], {"anything": "no trial has a score yet"})
-    if stall := stalled.no_learning(evidence):
-        return Diagnoses([stall], {"anything else": "the scores are close to chance"})
-    found: list[Diagnosis] = []
-    unjudged = {}
+    stall = stalled.no_learning(evidence)
+    found = [stall] if stall else []
+    unjudged = {"the ranking": "the scores are close to chance"} if stall else {}
     for subject, check in _CHECKS.items():
+        if stall and check not in (space.divergence, fit.dead_units):  # which may be its cause
+            continue
         try:
             found += check(evidence)
         except TooLittleError as error:

@@ -1,4 +1,4 @@
-"""A study in which nothing has learned. Its ranking is chance, so no other diagnosis holds."""
+"""A study in which nothing has learned. Its ranking is chance, so most other diagnoses would mislead."""
 
 import math
 
