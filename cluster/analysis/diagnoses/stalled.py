@@ -1,4 +1,4 @@
-"""A study in which nothing has learned. Its ranking is chance, so most other diagnoses would mislead."""
+"""A study in which nothing has learned, so that its ranking is chance."""
 
 import math
 
