@@ -118,7 +118,8 @@ class Engine:
         count = math.ceil(len(split) / most)
         batches = np.resize(np.arange(len(split)), (count, math.ceil(len(split) / count)))
         source = augment.unchanged(len(split)).__getitem__ if self.is_resident else split.take
-        outputs = [self._predictor.predict_on_batch(source(rows)) for rows in batches]
+        # Each mirror would answer for the whole batch, and Keras joins their answers.
+        outputs = [self._predictor.predict_on_batch(source(rows))[: len(rows)] for rows in batches]
         return np.concatenate(outputs)[: len(split)]
 
     @cached_property

@@ -122,7 +122,7 @@ def test_a_mirrored_trial_trains_pauses_and_resumes(four_gpus):
     assert [epoch["loss"] for epoch in resumed] == [epoch["loss"] for epoch in calm]
     # Each mirror has batch-norm statistics of its own, and a checkpoint holds their mean.
     assert resumed[-1]["val_loss"] == pytest.approx(calm[-1]["val_loss"], rel=1e-2)
-    assert four_gpus.results()[0].score > 0.5
+    assert four_gpus.results()[0].score > 0.7
 
 
 @pytest.mark.parametrize("name", ["own_machines", "aws", "gcp"])
