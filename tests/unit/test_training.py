@@ -154,6 +154,7 @@ def test_fused_kernels_train_as_keras_does(digits, monkeypatch, optimizer):
     def trained():
         engine._idle.clear()
         keys = {"blocks": 1, "batch_norm": True, "batch_size": 150, "optimizer": optimizer}
+        keys |= {"input_batch_norm": optimizer == "adam"}
         trainable = classifier(digits, "cnn", **keys, activation="gelu", pooling="average")
         return trainable.train_epoch(1), trainable.engine.model.get_weights()
 

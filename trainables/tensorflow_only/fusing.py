@@ -55,18 +55,37 @@ def _batch_norm(
     learns = training and layer.trainable
     if not (fits and learns and mask is None and inputs.dtype in (tf.float32, tf.bfloat16)):
         return plain(inputs, training=training, mask=mask)
-    averages = layer.moving_mean.value, layer.moving_variance.value
+    if inputs.shape[3] < 8 and inputs.shape[2] and not (layer.scale or layer.center):
+        return _few_channels(layer, inputs)
     outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
         inputs,
-        layer.gamma.value if layer.scale else tf.ones_like(averages[0]),
-        layer.beta.value if layer.center else tf.zeros_like(averages[0]),
+        layer.gamma.value if layer.scale else tf.ones_like(layer.moving_mean.value),
+        layer.beta.value if layer.center else tf.zeros_like(layer.moving_mean.value),
         epsilon=layer.epsilon,
     )
     count = tf.cast(tf.size(inputs) // inputs.shape[3], tf.float32)
-    biased = variance * (count - 1) / count  # as Keras keeps it
-    for average, latest in zip(averages, (mean, biased), strict=True):
-        average.assign_add((latest - average) * (1 - layer.momentum))
+    _track(layer, mean, variance * (count - 1) / count)  # Keras keeps the biased estimate
     return tf.cast(outputs, layer.compute_dtype)
+
+
+def _few_channels(layer: keras.layers.BatchNormalization, inputs: Any) -> Any:
+    """With columns and channels merged, since vector instructions need a long last axis."""
+    _, _, width, channels = inputs.shape
+    rows = tf.reshape(tf.cast(inputs, tf.float32), (-1, width * channels))
+
+    def by_channel(values: Any) -> Any:
+        return tf.reduce_mean(tf.reshape(tf.reduce_mean(values, 0), (width, channels)), 0)
+
+    centred = rows - tf.tile(mean := by_channel(rows), [width])
+    variance = by_channel(tf.square(centred))
+    _track(layer, mean, variance)
+    outputs = centred * tf.tile(tf.math.rsqrt(variance + layer.epsilon), [width])
+    return tf.cast(tf.reshape(outputs, tf.shape(inputs)), layer.compute_dtype)
+
+
+def _track(layer: keras.layers.BatchNormalization, mean: Any, variance: Any) -> None:
+    for average, latest in ((layer.moving_mean, mean), (layer.moving_variance, variance)):
+        average.value.assign_add((latest - average.value) * (1 - layer.momentum))
 
 
 def _adam(optimizer: Any, plain: Any, gradient: Any, variable: Any, learning_rate: Any) -> None:
