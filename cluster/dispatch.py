@@ -9,7 +9,7 @@ from typing import Any
 
 from cluster.errors import TrialsFailedError
 from cluster.failures import Streak
-from cluster.rungs import Rules, Verdict, ladder
+from cluster.rungs import Rules, Verdict, ladder, next_stop
 from cluster.samplers import Sampler
 from cluster.store import checkpoints
 from cluster.store.directory import Attempt, Store
@@ -71,6 +71,7 @@ class Dispatcher:
             self._apply(self._rules.drop(number))
         elif self._is_due(trial):
             self._judge(trial)
+            self._has_work()  # if that work is this trial, it need not pause
         else:
             self._ready.appendleft(number)
         if number in self._ready and not self._out_of_time():
@@ -102,10 +103,13 @@ class Dispatcher:
         if self._out_of_time():
             return False
         if not self._ready:
+            more_to_come = len(self._trials) < self._run.trials and not self._used_up
+            self._apply(self._rules.review(self._waiting, more_to_come))
+        if not self._ready:
             self._admit([])
         if not self._ready and not self._running:
             self._settle_waiting()
-        elif not self._ready and self._search.scheduler == "asha_promotion":
+        elif not self._ready and self._rules.has_runners_up:
             self._promote_runner_up()
         return bool(self._ready)
 
@@ -213,8 +217,7 @@ class Dispatcher:
     def _seconds_to_go(self, trial: Trial) -> float:
         """To its next rung, or to the end."""
         done = len(trial.epochs)
-        stop = next((epoch for epoch in self._ladder if epoch > done), self._search.max_epochs)
-        return (stop - done) * min(epoch.seconds for epoch in trial.epochs)
+        return (next_stop(self._search, done) - done) * min(epoch.seconds for epoch in trial.epochs)
 
     def _out_of_time(self) -> bool:
         return self._time_left <= 0 or time.monotonic() >= (self._deadline or math.inf)
@@ -222,6 +225,7 @@ class Dispatcher:
     def _learn(self, trial: Trial) -> Trial:
         self._trials[trial.number] = trial
         self._sampler.tell(trial)
+        self._rules.observe(trial.number, trial.gains(self._objective))
         return trial
 
     def _refresh(self, number: int) -> Trial:

@@ -18,4 +18,4 @@ space:
   flip: true
   shift: 1
   test_flip: true
-search: {trials: 8, max_epochs: 21, reduction: 21}
+search: {scheduler: asha_promotion, trials: 8, max_epochs: 21, reduction: 21}

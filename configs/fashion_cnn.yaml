@@ -10,4 +10,4 @@ space:
   warmup: 0
   flip: true
   test_flip: true
-search: {trials: 6, max_epochs: 12, reduction: 12}
+search: {scheduler: asha_promotion, trials: 6, max_epochs: 12, reduction: 12}

@@ -18,7 +18,7 @@ from cluster.store.directory import Store
 from cluster.store.records import Epoch, Trial
 from scripts.ledger_trainable import write_study
 
-_SCHEDULERS = ("none", "asha", "asha_promotion", "hyperband")
+_SCHEDULERS = ("none", "asha", "asha_promotion", "hyperband", "forecast")
 _ROLES = {
     "ray": {"raylet": "raylet/raylet", "tuner": "ray_tune.tuner", "worker": "Trainable"},
     "keras_tuner": {"chief": "keras_tuner.chief", "worker": "keras_tuner.worker"},
@@ -118,7 +118,7 @@ class _Ordeal:
 
 
 @click.command(help=__doc__)
-@click.option("--kills", default=104, show_default=True, help="Shared among the eight studies.")
+@click.option("--kills", default=100, show_default=True, help="Shared among the ten studies.")
 @click.option("--seed", default=0, show_default=True)
 def main(kills: int, seed: int) -> None:
     dice, counts, killed = random.Random(seed), Counter[str](), Counter[str]()

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from cluster.config import loading
-from cluster.rungs import Stopping, ladder
+from cluster.rungs import ladder
+from cluster.rungs.halving import Stopping
 from cluster.samplers import draw
 from cluster.space.conditions import Params, Space
 from cluster.store.directory import Store

@@ -80,8 +80,7 @@ class Evidence:
 
     @property
     def winning_number(self) -> int:
-        trial = self.winner[1]
-        return trial.number if trial.origin is None else trial.origin
+        return self.winner[1].known_as
 
     @cached_property
     def examined(self) -> Winner | None:

@@ -26,9 +26,8 @@ def score_winner(job: Job, trial: Trial, epoch: int) -> Winner:
         model, inner, encoding = models.assembled(workshop, trial, directory)
     layers = [Layer(**layer) for layer in anatomy.describe(inner, encoding, data.validation)]
     labels, predicted = data.validation.labels, predict(model, data.validation.images)
-    last = trial.epochs[epoch - 1]
     right = predicted.argmax(axis=1) == labels
-    _require_faithful((last.each or [last.metrics])[0].get("val_accuracy"), right)
+    _require_faithful(trial.epochs[epoch - 1].of_export.get("val_accuracy"), right)
     wrong = np.flatnonzero(~right)
     wrong = wrong[:: max(1, len(wrong) // _SAMPLE_IMAGES)][:_SAMPLE_IMAGES]  # rows may be by class
     arrays: dict[str, Any] = {

@@ -40,11 +40,9 @@ class Made:
 def export(job: Job, order: Order) -> Made:
     workshop = Workshop(job)
     if not (order.refit or order.more):
-        last = order.trial.epochs[order.epoch - 1]
+        made = Made(order.epoch, order.trial.epochs[order.epoch - 1].of_export)
         with models.checkpoint(workshop, order.trial, order.epoch) as directory:
-            return _write(
-                workshop, order, directory, Made(order.epoch, (last.each or [last.metrics])[0])
-            )
+            return _write(workshop, order, directory, made)
     workshop.set_up()
     with tempfile.TemporaryDirectory() as scratch:
         directory = Path(scratch, "trained")

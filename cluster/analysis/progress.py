@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, count
 
-from cluster.rungs import expected_survivors, ladder
+from cluster.rungs import expected_survivors, next_stop
 from cluster.store.directory import Store
 from cluster.store.records import Run, Trial, seconds_spent
 
@@ -68,9 +68,8 @@ class Follower:
             sum(search.max_epochs - len(t.epochs) for t in open_) + unstarted * search.max_epochs
         )
         # However many workers there are, a running trial needs its time to reach its next rung.
-        stops = [*ladder(search), search.max_epochs]
         certain = [
-            next(stop - len(trial.epochs) for stop in stops if stop > len(trial.epochs))
+            next_stop(search, len(trial.epochs)) - len(trial.epochs)
             for trial in open_
             if trial.status == "running"
         ]

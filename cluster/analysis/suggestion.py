@@ -7,7 +7,7 @@ from cluster.analysis.diagnoses import diagnose
 from cluster.analysis.evidence import Evidence
 from cluster.config import loading, writing
 from cluster.space.conditions import Space
-from cluster.space.domains import Choice, Domain, Range
+from cluster.space.domains import Choice, Domain
 from trainables.credentials import without_login
 from trainables.errors import InputError
 from trainables.parameters import MODELS
@@ -71,12 +71,6 @@ def _closer(evidence: Evidence) -> dict[str, Domain]:
         ]
         ends = max(0, min(places) - 0.1), min(1, max(places) + 0.1)
         if ends[1] - ends[0] < 0.7:
-            low, high = (float(f"{_value_at(domain, end):.3g}") for end in ends)
+            low, high = (float(f"{domain.value_at(end):.3g}") for end in ends)
             narrowed[axis.name] = domain.model_copy(update={"min": low, "max": high})
     return narrowed
-
-
-def _value_at(domain: Range, place: float) -> float:
-    if domain.log:
-        return float(domain.min * (domain.max / domain.min) ** place)
-    return domain.min + (domain.max - domain.min) * place

@@ -119,13 +119,13 @@ class Objective(Section):
 class Search(Section):
     sampler: Annotated[Literal["random", "grid", "sobol", "bayesian", "forest"], _Word] = "forest"
     scheduler: Annotated[
-        Literal["none", "asha", "asha_promotion", "hyperband"],
+        Literal["none", "asha", "asha_promotion", "hyperband", "forecast"],
         BeforeValidator(lambda value: _spelling("none" if value is None else value)),
-    ] = "asha_promotion"
+    ] = "forecast"
     trials: Annotated[_Count, Field(le=MOST_TRIALS)] | None = None
     max_epochs: Annotated[_Count, Field(le=10_000)] = 9
     min_epochs: _Count = 1
-    reduction: Annotated[_Count, Field(ge=2)] = 4
+    reduction: Annotated[_Count, Field(ge=2)] = 2
     repeats: Annotated[_Count, Field(le=MOST_REPEATS)] = 1
     time_limit: _Duration | None = None
     epoch_timeout: _Duration | None = None
@@ -137,13 +137,11 @@ class Search(Section):
     @model_validator(mode="before")
     @classmethod
     def _default_reduction(cls, entry: Any) -> Any:
-        """Promotion was published with 4, and the other schedulers are best known with 3."""
-        named = isinstance(entry, dict) and entry.get("scheduler", "asha_promotion")
-        return (
-            entry
-            if named is False or _spelling(named) == "asha_promotion"
-            else {"reduction": 3} | entry
-        )
+        """Promotion was published with 4, and ASHA and Hyperband are best known with 3."""
+        named = _spelling(entry.get("scheduler")) if isinstance(entry, dict) else None
+        if named not in ("asha", "asha_promotion", "hyperband"):
+            return entry
+        return {"reduction": 4 if named == "asha_promotion" else 3} | entry
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -55,7 +55,7 @@ class Sampler:
         self._trials: dict[int, Trial] = {}
         self._best: dict[int, tuple[int, float]] = {}
         self._tried: dict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
-        self._seen: dict[int, tuple[dict[str, float], float]] = {}  # as the forest sees each trial
+        self._seen: dict[int, forest.Seen] = {}
         self._initial = iter(run.initial)
         self._grid_points = self._grid()
         self._sobol_points = enumerate(self._sobol(dict(self._space.domains)))
@@ -153,8 +153,8 @@ class Sampler:
     def _by_forest(self, number: int) -> Params:
         trials = [trial for trial in self._shown(number) if trial.epochs or trial.ended]
         for trial in (trial for trial in trials if trial.number not in self._seen):
-            gain = -trial.standing(self._config.objective)[0]
-            self._seen[trial.number] = (forest.places(self._space, trial.params), gain)
+            gains = trial.gains(self._config.objective)
+            self._seen[trial.number] = forest.Seen.of(self._space, trial.params, gains)
         seen = [self._seen[trial.number] for trial in trials]
         return forest.choose(self._space, seen, number, _seed(self._config.seed, number))
 

@@ -7,61 +7,56 @@ trial to the same wrong corner.
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
-from typing import Any
+from statistics import NormalDist, median
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cluster.significance import ranks
 from cluster.space.conditions import Params, Space
-from cluster.space.domains import Choice, Domain
+from cluster.space.domains import Choice
 
 _TREES = 16
-_CANDIDATES, _MOST_CANDIDATES = 24, 100  # more as the study goes on and the forest knows more
+_CANDIDATES, _MOST_CANDIDATES = 48, 100  # more as the study goes on and the forest knows more
 _OPTIMISM = 0.5  # in standard deviations among the trees
+_STALLED = 0.05  # of the leader's lead over a typical first epoch
 _INACTIVE = -1.0
 
 
-def place(domain: Domain, value: Any) -> float:
-    """From 0 to 1, on the scale that the parameter is drawn on."""
-    if isinstance(domain, Choice) or domain.stepped:
-        return ((domain.index(value) or 0) + 0.5) / (domain.size or 1)
-    scale = math.log if domain.log else float
-    low, high = scale(domain.min), scale(domain.max)
-    return (scale(domain.mirrored(value)) - low) / (high - low or 1)
-
-
-def value_at(domain: Domain, unit: float) -> Any:
-    if isinstance(domain, Choice) or domain.stepped or (domain.whole and not domain.log):
-        return domain.at(min(int(unit * (domain.size or 1)), (domain.size or 1) - 1))
-    low, high = domain.min, domain.max
-    value = low * (high / low) ** unit if domain.log else low + (high - low) * unit
-    return domain.nearest(domain.mirrored(value))
-
-
-def places(space: Space, params: Params) -> dict[str, float]:
+def _places(space: Space, params: Params) -> dict[str, float]:
     known = ((name, space.domains.get(name), value) for name, value in params.items())
     return {
-        name: place(d, value) for name, d, value in known if d and d.size != 1 and d.holds(value)
+        name: d.place(value) for name, d, value in known if d and d.size != 1 and d.holds(value)
     }
 
 
-def choose(
-    space: Space, seen: Sequence[tuple[dict[str, float], float]], number: int, seed: int
-) -> Params:
-    """`seen` has each trial's `places`, and its best gain so far, or -inf if it has none."""
+class Seen(NamedTuple):
+    """A trial, as the forest sees it. Its gains are -inf if it has no score."""
+
+    places: dict[str, float]
+    first: float
+    best: float
+    epochs: int
+
+    @classmethod
+    def of(cls, space: Space, params: Params, gains: Sequence[float]) -> Self:
+        gains = gains or [-math.inf]
+        return cls(_places(space, params), gains[0], max(gains), len(gains))
+
+
+def choose(space: Space, seen: Sequence[Seen], number: int, seed: int) -> Params:
     from sklearn import config_context
     from sklearn.tree import ExtraTreeRegressor
 
-    random, gains = np.random.default_rng(seed), np.array([gain for _, gain in seen])
+    random = np.random.default_rng(seed)
     candidates = [
-        space.choose(lambda name: value_at(space.domains[name], random.random()))
+        space.choose(lambda name: space.domains[name].value_at(random.random()))
         for _ in range(min(_MOST_CANDIDATES, _CANDIDATES + number // 8))
     ]
-    x = _features(space, [row for row, _ in seen])
-    offered = _features(space, [places(space, candidate) for candidate in candidates])
-    y, state = _targets(gains), np.random.RandomState(seed)
+    x = _features(space, [trial.places for trial in seen])
+    offered = _features(space, [_places(space, candidate) for candidate in candidates])
+    y, state = _targets(_merits(seen)), np.random.RandomState(seed)
     # Bare trees with no checks, which for so few rows would cost many times the fitting.
     with config_context(skip_parameter_validation=True):
         trees = [ExtraTreeRegressor(random_state=state) for _ in range(_TREES)]
@@ -80,6 +75,22 @@ def _features(space: Space, rows: list[dict[str, float]]) -> NDArray[np.float32]
         else:
             columns.append(column)
     return np.column_stack(columns).astype(np.float32)
+
+
+def _merits(seen: Sequence[Seen]) -> NDArray[np.float64]:
+    """Best gains, but a trial that stalls behind the leader counts as no better than typical.
+
+    Settings that hold a model at chance can start ahead of those that go on to learn.
+    """
+    typical = median([trial.first for trial in seen if trial.first > -math.inf] or [0])
+    lead = max(trial.best for trial in seen)
+
+    def has_stalled(trial: Seen) -> bool:
+        return trial.epochs > 1 and trial.best - trial.first <= _STALLED * (lead - typical)
+
+    return np.array(
+        [min(t.best, typical) if t.best < lead and has_stalled(t) else t.best for t in seen]
+    )
 
 
 def _targets(gains: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -73,6 +73,13 @@ class Choice(_Conditional):
     def holds(self, value: Any) -> bool:
         return self.index(value) is not None
 
+    def place(self, value: Any) -> float:
+        """From 0 to 1, on the scale that the parameter is drawn on."""
+        return _slot_of(self, value)
+
+    def value_at(self, place: float) -> Any:
+        return _in_slot(self, place)
+
     def landmarks(self) -> list[Any]:
         """A few values that between them show what the parameter can do."""
         return list(self.values)
@@ -147,14 +154,16 @@ class Range(_Conditional):
     def _warp(self, value: float) -> float:
         return math.log(value / self.min) if self.log else value - self.min
 
+    def _unwarp(self, distance: float) -> Any:
+        return self.mirrored(self.min * math.exp(distance) if self.log else self.min + distance)
+
     def mirrored(self, value: Any) -> Any:
         return min(max(self.max + self.min - value, self.min), self.max) if self.reverse else value
 
     def at(self, index: int) -> Any:
         if not self.stepped:
             return self.min + index
-        distance = index * self._stride
-        value = self.mirrored(self.min * math.exp(distance) if self.log else self.min + distance)
+        value = self._unwarp(index * self._stride)
         # Twelve digits give 0.3 where the arithmetic gives 0.30000000000000004.
         tidy = 0.0 if abs(value) < 1e-12 * abs(self.min) else float(f"{value:.12g}")
         return round(value) if self.whole else tidy
@@ -184,6 +193,16 @@ class Range(_Conditional):
     def holds(self, value: Any) -> bool:
         return self._spans(value) if self.size is None else self.index(value) is not None
 
+    def place(self, value: Any) -> float:
+        if self.stepped:
+            return _slot_of(self, value)
+        return self._warp(self.mirrored(value)) / (self._warp(self.max) or 1)
+
+    def value_at(self, place: float) -> Any:
+        if self.stepped or (self.whole and not self.log):
+            return _in_slot(self, place)
+        return self.nearest(self._unwarp(place * self._warp(self.max)))
+
     def landmarks(self) -> list[Any]:
         if self.size is None:
             return [self.min, (self.min + self.max) / 2, self.max]
@@ -208,6 +227,14 @@ class Range(_Conditional):
             f"{self.points} points": self.points,
         }
         return ", ".join([f"{self.min} to {self.max}", *(n for n, on in notes.items() if on)])
+
+
+def _slot_of(domain: Choice | Range, value: Any) -> float:
+    return ((domain.index(value) or 0) + 0.5) / (domain.size or 1)
+
+
+def _in_slot(domain: Choice | Range, place: float) -> Any:
+    return domain.at(min(int(place * (domain.size or 1)), (domain.size or 1) - 1))
 
 
 def _kind(entry: Any) -> str:

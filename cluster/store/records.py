@@ -28,6 +28,11 @@ class Epoch(Record):
     # With repeats or folds, `metrics` is the mean of these.
     each: list[dict[str, float | None]] = []
 
+    @property
+    def of_export(self) -> dict[str, float | None]:
+        """The metrics of the first repeat and fold, which is the one that is exported."""
+        return self.each[0] if self.each else self.metrics
+
 
 class Trial(Record):
     number: int
@@ -52,6 +57,11 @@ class Trial(Record):
         return self.model_copy(update=changes)
 
     @property
+    def known_as(self) -> int:
+        """Its number in the study that the user ran."""
+        return self.number if self.origin is None else self.origin
+
+    @property
     def ended(self) -> bool:
         return self.status not in ("running", "paused")
 
@@ -69,10 +79,14 @@ class Trial(Record):
         value = self.epochs[epoch - 1].metrics[objective.metric]
         return float("-inf") if value is None else objective.gain(value)
 
+    def gains(self, objective: Objective) -> list[float]:
+        """At each epoch, if it has a score."""
+        epochs = range(1, len(self.epochs) + 1) if self.has_score else ()
+        return [self.gain(objective, epoch) for epoch in epochs]
+
     def best_epoch(self, objective: Objective) -> int | None:
-        if not self.has_score:
-            return None
-        return max(range(1, len(self.epochs) + 1), key=lambda epoch: self.gain(objective, epoch))
+        gains = self.gains(objective)
+        return gains.index(max(gains)) + 1 if gains else None
 
     def score(self, objective: Objective) -> float | None:
         best = self.best_epoch(objective)

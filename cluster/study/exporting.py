@@ -78,11 +78,11 @@ def export(
         )
     if not (anew or more) and (examined := store.winner(trial, best)):
         made.test_accuracy = examined.test_accuracy
-    number = trial.number if trial.origin is None else trial.origin
+    number = trial.known_as
     result = Result.of(next(t for t in evidence.scored if t.number == number), config.objective)
     about = _about(evidence, result, made, "refit" if anew else "continued" if more else "search")
     if more and (now := made.metrics[config.objective.metric]) is not None:
-        first = (trial.epochs[best - 1].each or [trial.epochs[best - 1].metrics])[0]
+        first = trial.epochs[best - 1].of_export
         if config.objective.gain(now) < config.objective.gain(first[config.objective.metric] or 0):
             observer.warn(f"no further epoch beat epoch {best}; the plain export is the better one")
     text = json.dumps(about, indent=2, ensure_ascii=False)

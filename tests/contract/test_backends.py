@@ -12,11 +12,11 @@ from tests.support import assert_toy_curves, wait_for
 
 SPACE = {"x": {"min": 0.0, "max": 1.0, "points": 101}}
 SAMPLERS = ["random", "grid", "sobol", "bayesian", "forest"]
-SCHEDULERS = ["none", "asha", "asha_promotion", "hyperband"]
+SCHEDULERS = ["none", "asha", "asha_promotion", "hyperband", "forecast"]
 # `make test` tries each sampler once and each scheduler, and `make test-long` the other pairs.
 PAIRS = [
     pytest.param(
-        sampler, scheduler, marks=[] if [0, 1, 3, 1, 2][row] == column else [pytest.mark.long]
+        sampler, scheduler, marks=[] if [0, 1, 3, 2, 4][row] == column else [pytest.mark.long]
     )
     for row, sampler in enumerate(SAMPLERS)
     for column, scheduler in enumerate(SCHEDULERS)

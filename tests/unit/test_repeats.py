@@ -19,7 +19,7 @@ class Seeded(Toy):
 """
 
 
-@pytest.mark.parametrize("scheduler", ["none", "asha", "asha_promotion", "hyperband"])
+@pytest.mark.parametrize("scheduler", ["none", "asha", "asha_promotion", "hyperband", "forecast"])
 def test_repeats_are_averaged_and_survive_kills(quick, backend, scheduler):
     (quick.folder / "seeded.py").write_text(SEEDED)
     search = {"scheduler": scheduler, "trials": 9, "repeats": 3, "max_epochs": 4}

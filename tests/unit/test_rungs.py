@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from cluster.backends.ray_tune.schedulers import RayAsha, RayHyperband, _top
 from cluster.config.schema import Search
-from cluster.rungs import MOST_WAITING, Hyperband, Promotion, Stopping, expected_survivors, ladder
+from cluster.rungs import expected_survivors, ladder
+from cluster.rungs.halving import MOST_WAITING, Hyperband, Promotion, Stopping
 
 shapes = st.tuples(st.integers(1, 3), st.integers(3, 30), st.integers(2, 4))
 

@@ -12,7 +12,7 @@ from cluster.study import InputError, StudyError
 from tests.support import KilledError, assert_toy_curves
 
 SAMPLERS = ["random", "grid", "sobol", "bayesian", "forest"]
-SCHEDULERS = ["none", "asha", "asha_promotion", "hyperband"]
+SCHEDULERS = ["none", "asha", "asha_promotion", "hyperband", "forecast"]
 FINE = {"x": {"min": 0.0, "max": 1.0, "points": 1001}}
 
 
@@ -62,21 +62,23 @@ def test_none_is_judged_early_and_survivors_train_to_the_end(quick, backend, sch
     )
 
 
-def test_under_promotion_the_leader_of_a_tiny_study_trains_to_the_end(quick):
-    quick.configure(search={"scheduler": "asha_promotion", "trials": 2}, resources={"workers": 1})
+@pytest.mark.parametrize("scheduler", ["asha_promotion", "forecast"])
+def test_the_leader_of_a_tiny_study_trains_to_the_end(quick, scheduler):
+    search = {"scheduler": scheduler, "trials": 2, "initial": [{"x": 0.9}, {"x": 0.1}]}
+    quick.configure(search=search, resources={"workers": 1})
     assert [(r.status, r.epochs) for r in quick.run().results] == [("completed", 9), ("stopped", 1)]
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3])
 def test_workers_that_would_idle_at_the_end_train_the_runners_up(quick, workers):
-    search = {"sampler": "random", "trials": 6, "reduction": 9}
+    search = {"sampler": "random", "scheduler": "asha_promotion", "trials": 6, "reduction": 9}
     quick.configure(space=FINE | {"seconds": 0.02}, search=search, resources={"workers": workers})
     results = sorted(quick.run().results, key=lambda result: -result.params["x"])
     assert [result.epochs for result in results] == [9] * workers + [1] * (6 - workers)
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
-@pytest.mark.parametrize("scheduler", ["asha_promotion", "hyperband"])
+@pytest.mark.parametrize("scheduler", ["asha_promotion", "hyperband", "forecast"])
 def test_raising_the_cap_adds_new_trials_and_keeps_the_old(quick, sampler, scheduler):
     quick.configure(space=FINE, search={"sampler": sampler, "scheduler": scheduler, "trials": 6})
     before = story(quick.run().results)
@@ -141,8 +143,8 @@ def test_the_time_limit_pauses_trials_and_raising_it_continues_them(quick):
         ({"objective": "loss"}, "objective: was max val_accuracy; is now min loss"),
         ({"space__x__max": 2.0}, "space.x: was"),
         ({"space__y": 1}, "space.y: was not set"),
-        ({"search__scheduler": "none"}, "search.scheduler: was asha_promotion; is now none"),
-        ({"search__reduction": 2}, "search.reduction: was 4; is now 2"),
+        ({"search__scheduler": "none"}, "search.scheduler: was forecast; is now none"),
+        ({"search__reduction": 4}, "search.reduction: was 2; is now 4"),
         ({"search__max_epochs": 12}, "search.max_epochs: was 9; is now 12"),
         ({"data__dataset": "digits"}, "data: was not set"),
     ],
@@ -248,7 +250,7 @@ def test_values_that_fail_half_the_time_do_not_stop_the_study(quick, seed):
 
 def test_a_trial_that_has_passed_a_rung_is_not_judged_there_again(quick, monkeypatch):
     search = {"initial": [{"x": 0.1}, {"x": 0.9}], "trials": 2, "max_epochs": 3}
-    quick.configure(search=search, backend="keras_tuner")
+    quick.configure(search=search | {"scheduler": "asha"}, backend="keras_tuner")
     clock, train = count(0, -1), TrialRunner._train
 
     def killed_in_epoch_two(runner):

@@ -3,7 +3,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
-from cluster.samplers import draw, forest
+from cluster.samplers import draw
 from cluster.samplers.coding import decode, encode
 from cluster.space.conditions import Space
 from cluster.space.domains import Domain, identity
@@ -63,9 +63,9 @@ def test_a_drawn_value_is_in_its_domain_and_survives_optuna_and_the_store(axis, 
 
 @given(domains(), st.floats(0, 1))
 def test_the_forests_values_are_in_their_domain_and_keep_their_place(axis, unit):
-    assert axis.holds(value := forest.value_at(axis, unit))
+    assert axis.holds(value := axis.value_at(unit))
     if axis.size is None:
-        assert forest.place(axis, value) == pytest.approx(unit, abs=1e-6)
+        assert axis.place(value) == pytest.approx(unit, abs=1e-6)
 
 
 def test_a_log_scale_gives_each_decade_its_share():

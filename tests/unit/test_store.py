@@ -7,7 +7,7 @@ import time
 import pytest
 
 from cluster import study
-from cluster.rungs import MOST_WAITING
+from cluster.rungs import forecast, halving
 from cluster.store import claim, files, proof
 from cluster.store.directory import Attempt, Store, SupersededError
 from cluster.store.records import Pulse
@@ -75,7 +75,12 @@ def test_a_damaged_checkpoint_falls_back_to_the_best_epochs(quick):
 
 
 @pytest.mark.parametrize(
-    ("scheduler", "paused"), [("asha", 0), ("asha_promotion", 2 * MOST_WAITING)]
+    ("scheduler", "paused"),
+    [
+        ("asha", 0),
+        ("asha_promotion", 2 * halving.MOST_WAITING),
+        ("forecast", forecast.MOST_WAITING + 1),
+    ],
 )
 def test_only_the_leaders_keep_a_checkpoint_and_any_rank_still_exports(
     quick, monkeypatch, scheduler, paused

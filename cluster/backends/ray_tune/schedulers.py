@@ -17,6 +17,7 @@ from ray.tune.schedulers import ASHAScheduler, HyperBandScheduler, TrialSchedule
 from cluster import rungs
 from cluster.config.schema import Search
 from cluster.rungs import Rules, Verdict
+from cluster.rungs.halving import Hyperband
 
 _KEYS: dict[str, Any] = {"time_attr": "time", "metric": "gain", "mode": "max"}
 
@@ -85,7 +86,7 @@ class _Bracket:
 class RayHyperband(Rules):
     def __init__(self, search: Search) -> None:
         super().__init__(search)
-        self._layout = rungs.Hyperband(search)
+        self._layout = Hyperband(search)
         self._brackets: dict[int, _Bracket] = {}
 
     def cohort_size(self, cohort: int) -> int:

@@ -1,56 +1,15 @@
-"""Successive halving: who goes on after a rung. Pure, with no I/O.
-
-A rung is given by its position in `ladder`, and a gain is an objective signed so that higher is
-better. A trial that gets no verdict at a rung waits there for one.
-"""
+"""Successive halving: a fixed share of the trials passes each rung."""
 
 import math
 from bisect import insort
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from cluster.config.schema import Search
+from cluster.rungs.rules import Rules, Verdict
 
 MOST_WAITING = 6  # at each rung, under promotion
-
-
-class Verdict(NamedTuple):
-    trial: int
-    rung: int
-    goes_on: bool
-
-
-def ladder(search: Search) -> list[int]:
-    """The epochs after which trials are judged."""
-    epochs, epoch = [], search.min_epochs
-    while search.scheduler != "none" and epoch < search.max_epochs:
-        epochs.append(epoch)
-        epoch *= search.reduction
-    return epochs
-
-
-class Rules:
-    """The interface, and the rules of `scheduler: none`."""
-
-    def __init__(self, search: Search) -> None:
-        self.rungs = len(ladder(search))
-        self.reduction = search.reduction
-
-    def cohort_size(self, cohort: int) -> int:
-        """How many trials are admitted together."""
-        return 1
-
-    def admit(self, cohort: int, trials: Sequence[int]) -> None:
-        pass
-
-    def report(self, trial: int, rung: int, gain: float) -> list[Verdict]:
-        return [Verdict(trial, rung, True)]
-
-    def drop(self, trial: int) -> list[Verdict]:
-        """The trial has ended by itself, and will report no more."""
-        return []
 
 
 class Stopping(Rules):
@@ -66,6 +25,15 @@ class Stopping(Rules):
         insort(earlier, gain)
         return [Verdict(trial, rung, goes_on)]
 
+    def survivors(self, trials: int) -> list[float]:
+        counts = [float(trials)]
+        for _ in range(self.rungs):
+            # The nth arrival passes with chance 1/r + (1 - 2/r)/n, and the first always.
+            harmonic = math.log(counts[-1] + 0.5) + 0.5772
+            passing = (counts[-1] + 1) / self.reduction + (1 - 2 / self.reduction) * harmonic
+            counts.append(max(1, passing))
+        return counts[1:]
+
 
 def _quantile(ordered: list[float], share: float) -> float:
     """NumPy's linear quantile, with its rounding, so that ties fall as they do in Ray."""
@@ -77,6 +45,8 @@ def _quantile(ordered: list[float], share: float) -> float:
 
 class Promotion(Rules):
     """ASHA as published (Li et al., arXiv 1810.05934): wait until among the best at the rung."""
+
+    has_runners_up = True
 
     def __init__(self, search: Search) -> None:
         super().__init__(search)
@@ -94,6 +64,9 @@ class Promotion(Rules):
         if len(waiting) > MOST_WAITING:
             verdicts.append(Verdict(waiting.pop()[1], rung, False))
         return verdicts
+
+    def survivors(self, trials: int) -> list[float]:
+        return [max(1, trials // self.reduction ** (rung + 1)) for rung in range(self.rungs)]
 
 
 @dataclass
@@ -147,37 +120,12 @@ class Hyperband(Rules):
         bracket.gains = {}
         return verdicts
 
-
-RULES: dict[str, type[Rules]] = {
-    "none": Rules,
-    "asha": Stopping,
-    "asha_promotion": Promotion,
-    "hyperband": Hyperband,
-}
-
-
-def expected_survivors(search: Search, trials: int) -> list[float]:
-    """How many trials may be expected to train each epoch, from the first to the last."""
-    rungs, reduction = ladder(search), search.reduction
-    counts = [float(trials)]
-    for rung in range(len(rungs)):
-        count = counts[-1]
-        if search.scheduler == "hyperband":
-            counts.append(_hyperband_survivors(Hyperband(search), trials, rung))
-        elif search.scheduler == "asha":
-            # The nth arrival passes with chance 1/r + (1 - 2/r)/n, and the first always.
-            harmonic = math.log(count + 0.5) + 0.5772
-            counts.append(max(1, (count + 1) / reduction + (1 - 2 / reduction) * harmonic))
-        else:
-            counts.append(max(1, count // reduction))
-    return [counts[sum(at < epoch for at in rungs)] for epoch in range(1, search.max_epochs + 1)]
-
-
-def _hyperband_survivors(rules: Hyperband, trials: int, rung: int) -> int:
-    total = cohort = 0
-    while trials > 0:
-        size = rules.cohort_size(cohort)
-        halved = max(0, rung + 1 - (rules.rungs - rules.halvings(cohort)))
-        total += min(trials, math.ceil(size / rules.reduction**halved))
-        trials, cohort = trials - size, cohort + 1
-    return total
+    def survivors(self, trials: int) -> list[float]:
+        counts, cohort = [0.0] * self.rungs, 0
+        while trials > 0:
+            size = self.cohort_size(cohort)
+            for rung in range(self.rungs):
+                halved = max(0, rung + 1 - (self.rungs - self.halvings(cohort)))
+                counts[rung] += min(trials, math.ceil(size / self.reduction**halved))
+            trials, cohort = trials - size, cohort + 1
+        return counts

@@ -1,0 +1,65 @@
+"""What every scheduler has in common.
+
+A rung is given by its position in `ladder`, and a gain is an objective signed so that higher is
+better. A trial that gets no verdict at a rung waits there for one.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from cluster.config.schema import Search
+
+
+class Verdict(NamedTuple):
+    trial: int
+    rung: int
+    goes_on: bool
+
+
+def ladder(search: Search) -> list[int]:
+    """The epochs after which trials are judged."""
+    epochs, epoch = [], search.min_epochs
+    while search.scheduler != "none" and epoch < search.max_epochs:
+        epochs.append(epoch)
+        epoch *= search.reduction
+    return epochs
+
+
+def next_stop(search: Search, done: int) -> int:
+    """The next rung after so many epochs, or else the last epoch."""
+    return next((epoch for epoch in ladder(search) if epoch > done), search.max_epochs)
+
+
+class Rules:
+    """The interface, and the rules of `scheduler: none`."""
+
+    has_runners_up = False  # whether a worker that would idle may take any trial that waits
+
+    def __init__(self, search: Search) -> None:
+        self.rungs = len(ladder(search))
+        self.reduction = search.reduction
+
+    def cohort_size(self, cohort: int) -> int:
+        """How many trials are admitted together."""
+        return 1
+
+    def admit(self, cohort: int, trials: Sequence[int]) -> None:
+        pass
+
+    def report(self, trial: int, rung: int, gain: float) -> list[Verdict]:
+        return [Verdict(trial, rung, True)]
+
+    def drop(self, trial: int) -> list[Verdict]:
+        """The trial has ended by itself, and will report no more."""
+        return []
+
+    def observe(self, trial: int, gains: Sequence[float]) -> None:
+        """A trial's whole curve so far. It is empty if the trial has no score."""
+
+    def review(self, waiting: Mapping[int, int], more_to_come: bool) -> list[Verdict]:
+        """A worker is free, and starts a new trial unless one of these goes on from its rung."""
+        return []
+
+    def survivors(self, trials: int) -> list[float]:
+        """How many of so many trials may be expected to pass each rung."""
+        return []
