@@ -18,6 +18,7 @@ from trainables.batches import EVALUATION_BATCH, Batches, Scaling
 from trainables.data.splits import SearchData
 from trainables.hardware import Hardware
 from trainables.recipes import BuiltIn, Recipe, last_metrics
+from trainables.shortcuts import take_shortcuts
 
 _STEPS_PER_CALL = 32
 _GPU_EVALUATION_BATCH = 1024
@@ -54,6 +55,8 @@ class Engine:
             self.model, encoding = recipe.build(data.shape)
             scaling = Scaling.of(recipe.values["normalization"], data)
             self.encoding = replace(encoding, scaling=scaling)
+            if recipe.is_chain(self.model) and not hardware.gpus:
+                take_shortcuts(self.model)
             self.trainer = self.model
             if self.is_resident:
                 plans, pixels = resident.inputs(data.train)

@@ -11,6 +11,7 @@ from trainables.errors import InputError, suggestion
 Values = Mapping[str, Any]
 
 METRICS = ("loss", "accuracy", "val_loss", "val_accuracy", "val_balanced_accuracy")
+ACTIVATIONS = ("relu", "leaky_relu", "elu", "selu", "gelu", "silu", "tanh", "sigmoid")
 _LAYER_NAME = re.compile(r"(\w+)_([1-9]\d{0,2})")
 
 
@@ -191,8 +192,7 @@ OPTIMIZATION = (
 )
 
 LAYERS = (
-    Parameter("activation", str, "relu", "The hidden layers' activation",
-              choices=("relu", "leaky_relu", "elu", "selu", "gelu", "silu", "tanh", "sigmoid")),
+    Parameter("activation", str, "relu", "The hidden layers' activation", choices=ACTIVATIONS),
     Parameter("dropout", float, 0.0, "Dropout before each dense layer", least=0, below=1,
               capacity=-1),
 )

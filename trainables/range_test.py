@@ -11,10 +11,13 @@ from trainables.classifier import Classifier
 
 LOWEST, HIGHEST = 1e-7, 10.0
 _WINDOW = 10
+_FEWEST_STEPS, _MOST_STEPS, _IMAGES = 100, 300, 20_000
 
 
-def sweep(classifier: Classifier, steps: int) -> list[tuple[float, float]]:
+def sweep(classifier: Classifier, steps: int | None) -> list[tuple[float, float]]:
     """Each step's rate and loss, until the loss diverges."""
+    if steps is None:  # a large batch's loss is less noisy, so fewer steps show as much
+        steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _IMAGES // classifier.batches(1).size))
     trainer, rates, losses = classifier.engine.trainer, np.geomspace(LOWEST, HIGHEST, steps), []
     trainer.steps_per_execution = 1
     dial = optimizers.rate_of(trainer.optimizer)

@@ -31,6 +31,11 @@ class Recipe(ABC):
     def build(self, shape: DataShape) -> tuple[keras.Model, Encoding]:
         """The untrained model and the form of its input. Export calls this, and has no data."""
 
+    def is_chain(self, model: keras.Model) -> bool:
+        """Whether calling the model only calls each of its layers in turn."""
+        is_fixed = getattr(model, "inputs", None) and not self.override  # a fit may add layers
+        return type(model) is keras.Sequential and bool(is_fixed)
+
 
 def last_metrics(history: keras.callbacks.History) -> dict[str, float]:
     return {name: curve[-1] for name, curve in history.history.items()}
@@ -52,6 +57,9 @@ class BuiltIn(Recipe):
     def build(self, shape: DataShape) -> tuple[keras.Model, Encoding]:
         model = _BUILDERS[self._name](self.values, shape)
         return model, Encoding(shape.image, one_hot=len(shape.class_names))
+
+    def is_chain(self, model: keras.Model) -> bool:
+        return self._name == "cnn"
 
     def initialise(self, model: keras.Model, encoding: Encoding, data: SearchData) -> None:
         if self._name == "fast_cnn":

@@ -21,12 +21,6 @@ class Snapshot:
     changed: list[Trial]  # since the last snapshot
     seconds_left: float | None
 
-    @property
-    def is_winding_down(self) -> bool:
-        busy = sum(trial.status == "running" for trial in self.trials)
-        all_begun = sum(bool(trial.epochs) or trial.ended for trial in self.trials) + busy
-        return all_begun >= self.run.trials and busy < max(2, self.run.workers)
-
 
 class Follower:
     """Reads again only the trials that can still change."""

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, which keeps --help quick."""
 
+import io
 import os
 import shlex
 import signal
@@ -29,6 +30,8 @@ class _Commands(click.Group):
         from cluster.cli.text import printable
         from trainables.errors import ExplainedError, InputError
 
+        if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a user's letters
+            sys.stdout.reconfigure(errors="backslashreplace")
         for each in (signal.SIGINT, signal.SIGTERM):
             signal.signal(each, _on_signal)
         try:
@@ -287,8 +290,8 @@ def tensorboard(study: str, output: str) -> None:
 
 @main.command("lr-find")
 @_takes_config
-@click.option("--steps", default=300, show_default=True, help="Steps from a rate of 1e-7 to 10.")
-def lr_find(config: str, overrides: dict[str, Any], steps: int) -> None:
+@click.option("--steps", type=int, help="From a rate of 1e-7 to 10.  [default: 100 to 300]")
+def lr_find(config: str, overrides: dict[str, Any], steps: int | None) -> None:
     """Plot the loss against a rising learning rate, and suggest a range to search."""
     from cluster import study
     from cluster.cli import display, text

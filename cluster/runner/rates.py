@@ -14,7 +14,7 @@ from trainables.recipes import BuiltIn, Recipe
 
 
 def sweep(
-    config: Config, params: Params, hardware: Hardware, steps: int
+    config: Config, params: Params, hardware: Hardware, steps: int | None
 ) -> tuple[Params, list[tuple[float, float]]]:
     """The parameters that were used, with a builder's defaults, and each step's rate and loss."""
     assert config.data and config.model

@@ -167,13 +167,10 @@ class Driver:
         self._observer.note(_heading(self._plan, len(trials)))
         follower = Follower(self._store, self._run, trials)
 
-        def watch() -> None:
-            self._observer.update(snapshot := follower.snapshot())
-            if self._run.config.model and snapshot.is_winding_down:
-                self._start_scorer()  # it loads Keras on a core that has fallen idle
-
         with closing(self._launch()) as backend:
-            self._wait(backend, watch)
+            if self._run.config.model:
+                self._start_scorer()  # it loads Keras while the backend's start leaves a core idle
+            self._wait(backend, lambda: self._observer.update(follower.snapshot()))
         self._observer.update(last := follower.snapshot(whole=True))
         return {trial.number: trial for trial in last.trials}
 
@@ -226,6 +223,9 @@ class Driver:
             self._observer.warn(f"the winner could not be scored: {error}")
 
     def _start_scorer(self) -> Child:
+        if self._scorer and self._scorer.done():  # it has died while it waited
+            self._scorer.close()
+            self._scorer = None
         if self._scorer is None:
             env = thread_limits(machine.cores()) | {"CUDA_VISIBLE_DEVICES": ""}
             target = "cluster.analysis.examining:score_winner"

@@ -11,7 +11,7 @@ from cluster.study import machine
 from cluster.study.observer import Observer
 from cluster.study.plan import ConfigSource, reading
 from trainables.errors import InputError
-from trainables.hardware import Hardware, best_precision
+from trainables.hardware import Hardware, best_precision, thread_limits
 from trainables.parameters import MODELS
 
 
@@ -20,11 +20,11 @@ def lr_find(
     overrides: Mapping[str, Any] | None = None,
     observer: Observer | None = None,
     *,
-    steps: int = 300,
+    steps: int | None = None,
 ) -> RateTest:
     """Train at a rising rate, with each searched parameter in the middle of its range."""
     observer = observer or Observer()
-    if not 50 <= steps <= 100_000:
+    if steps is not None and not 50 <= steps <= 100_000:
         raise InputError(f"--steps is {steps}, but it must be from 50 to 100,000")
     with reading(config, overrides) as loaded:
         if not (loaded.model and loaded.data):
@@ -37,10 +37,11 @@ def lr_find(
         best = "float32" if loaded.has_builder else best_precision(on_gpu=bool(shares.gpus))
         precision = best if loaded.precision == "auto" else loaded.precision
         observer.working("raising the learning rate")
+        threads = machine.cores()  # it is the only training
         found = processes.call(
             "cluster.runner.rates:sweep",
-            *(loaded, params, Hardware(shares.cpus, min(1, shares.gpus), precision), steps),
-            env=shares.slots()[0],
+            *(loaded, params, Hardware(threads, min(1, shares.gpus), precision), steps),
+            env=shares.slots()[0] | thread_limits(threads),
             log=lambda line: None,
         )
     return RateTest.of(*found)

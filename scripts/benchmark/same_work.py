@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
@@ -54,7 +55,10 @@ def _subset(data: str, images: int, folder: str) -> str:
 @click.option("--epochs", default=5, show_default=True)
 @click.option("--images", default=50_000, show_default=True, help="A fifth as many are tested.")
 @click.option("--seeds", default=3, show_default=True)
-def main(model: str, data: str, trials: int, epochs: int, images: int, seeds: int) -> None:
+@click.option("--only", default="", help="A pattern for the names of the contestants to run.")
+def main(
+    model: str, data: str, trials: int, epochs: int, images: int, seeds: int, only: str
+) -> None:
     is_wide = model == "wide"
     points = (wide_trials if is_wide else baseline_trials)(trials)
     config = "wide_search" if is_wide else "baseline_cnn"
@@ -75,9 +79,11 @@ def main(model: str, data: str, trials: int, epochs: int, images: int, seeds: in
                 "stock Ray, reusing actors": partial(contest.stock, "ray_search", reusing),
                 "ours on Ray, float32": partial(contest.ours, config, keys | float32),
             }
-            for name, run in runs.items():
-                entries[name].append(run())
+            for name in filter(re.compile(only).search, runs):
+                entries[name].append(runs[name]())
                 click.echo(contest.line(f"seed {seed}, {name}", entries[name][-1:]))
+    for name, found in entries.items():
+        click.echo(contest.line(name, found))
     for ours in (name for name in entries if name.startswith("ours")):
         for theirs in (name for name in entries if name.startswith("stock")):
             ratio = contest.speedup(entries[ours], entries[theirs])

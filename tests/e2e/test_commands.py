@@ -99,3 +99,11 @@ def test_the_keras_tuner_page_works_as_written(project):
 def test_the_trainable_page_works_as_written(quick):
     write_examples((ROOT / "docs/trainables.md").read_text(), quick.folder)
     assert study.run("linear.yaml").results[0].score > 0.85
+
+
+def test_a_terminal_that_lacks_a_letter_shows_its_escape_and_data_stays_whole(quick):
+    quick.configure(space={"x": 0.5, "word": ["猫"]}, search={"max_epochs": 1})
+    quick.run()
+    latin = {"PYTHONIOENCODING": "latin-1"}
+    assert "\\u732b" in quick.cli("check", "s.yaml", **latin).out
+    assert "猫" in quick.cli("results", "runs/s", "--format", "csv", **latin).out

@@ -104,3 +104,14 @@ def test_each_image_is_shifted_by_its_own_offset():
     np.testing.assert_array_equal(moved[0], IMAGES[0])
     np.testing.assert_array_equal(moved[1], IMAGES[1][[1, 0, 1, 2, 3]])
     np.testing.assert_array_equal(moved[2], IMAGES[2][:, [2, 3, 4, 5, 4, 3]])
+
+
+@pytest.mark.parametrize("lost", ["about.json", "train-images.npy", "test-labels.npy"])
+def test_a_cache_that_has_lost_a_file_is_made_again(tmp_path, lost):
+    for name in ("train", "test"):
+        write_parquet(tmp_path / f"{name}.parquet", IMAGES, LABELS)
+    before, _ = load(tmp_path)
+    (before.directory / lost).unlink()
+    after, _ = load(tmp_path)
+    assert after == before
+    np.testing.assert_array_equal(after.part("test").images, after.part("train").images)

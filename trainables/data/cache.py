@@ -42,11 +42,12 @@ def entry(source: Source) -> Path:
 
 def fetch(source: Source, progress: Progress) -> Cached:
     directory = entry(source)
-    if not directory.exists():
+    if not _is_whole(directory):
         try:
             directory.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(directory.with_suffix(".lock")):
-                if not directory.exists():
+                if not _is_whole(directory):
+                    shutil.rmtree(directory, ignore_errors=True)
                     _write(source.decode(progress), directory)
         except OSError as error:
             raise InputError(
@@ -56,6 +57,16 @@ def fetch(source: Source, progress: Progress) -> Cached:
     about = json.loads((directory / "about.json").read_bytes())
     shape = DataShape(tuple(about["image"]), tuple(about["class_names"]))
     return Cached(directory, shape, about["fingerprint"], about["test_images"])
+
+
+def _is_whole(directory: Path) -> bool:
+    """A cleaner of old files may have taken some and left others."""
+    if not (about := directory / "about.json").exists():
+        return False
+    parts = ["train", "test"] if json.loads(about.read_bytes())["test_images"] else ["train"]
+    return all(
+        (directory / f"{p}-{kind}.npy").exists() for p in parts for kind in ("images", "labels")
+    )
 
 
 def _write(decoded: Decoded, directory: Path) -> None:

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from trainables.batches import Batch, Batches
 
-_CHUNK_BYTES = 4_000_000
+_CHUNK_BYTES = 16_000_000
 
 
 class Feed:
