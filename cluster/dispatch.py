@@ -103,9 +103,6 @@ class Dispatcher:
         if self._out_of_time():
             return False
         if not self._ready:
-            more_to_come = len(self._trials) < self._run.trials and not self._used_up
-            self._apply(self._rules.review(self._waiting, more_to_come))
-        if not self._ready:
             self._admit([])
         if not self._ready and not self._running:
             self._settle_waiting()
@@ -184,35 +181,30 @@ class Dispatcher:
             self._ready.extend(members)
 
     def _settle_waiting(self) -> None:
-        """No more trials will come. The leader goes on if it may yet win, and else all stop."""
-        if not self._waiting:
-            return
-        leader = self._best_waiting()
-        rung = self._waiting[leader.number]
-
-        def gain(trial: Trial) -> float:
-            return trial.gain(self._objective, min(self._ladder[rung], len(trial.epochs)))
-
-        if all(gain(leader) > gain(t) for t in self._trials.values() if t.status == "completed"):
-            self._apply([Verdict(leader.number, rung, True)])
-        else:
-            self._apply([Verdict(number, at, False) for number, at in self._waiting.items()])
+        """No more trials will come. The best that may yet win goes on, and else all stop."""
+        completed = [trial for trial in self._trials.values() if trial.status == "completed"]
+        for trial in self._waiting_in_order():
+            epoch, gain = len(trial.epochs), trial.gain(self._objective, len(trial.epochs))
+            if all(gain > t.gain(self._objective, min(epoch, len(t.epochs))) for t in completed):
+                self._apply([Verdict(trial.number, self._waiting[trial.number], True)])
+                return
+        self._apply([Verdict(number, at, False) for number, at in self._waiting.items()])
 
     def _promote_runner_up(self) -> None:
         """A worker would idle to the end, so it gets a trial that needs about no more time."""
         if not self._waiting:
             return
-        next_best = self._best_waiting()
+        next_best = self._waiting_in_order()[0]
         ahead = (self._trials[n] for n in self._running)
         spare = (self._seconds_to_go(t) for t in ahead if len(t.epochs) >= len(next_best.epochs))
         if max(spare, default=-1) >= 0.75 * self._seconds_to_go(next_best):
             self._apply([Verdict(next_best.number, self._waiting[next_best.number], True)])
 
-    def _best_waiting(self) -> Trial:
+    def _waiting_in_order(self) -> list[Trial]:
         def standing(trial: Trial) -> tuple[int, float]:
             return len(trial.epochs), trial.gain(self._objective, len(trial.epochs))
 
-        return max((self._trials[number] for number in self._waiting), key=standing)
+        return sorted((self._trials[n] for n in self._waiting), key=standing, reverse=True)
 
     def _seconds_to_go(self, trial: Trial) -> float:
         """To its next rung, or to the end."""

@@ -46,16 +46,19 @@ class _Convolution:
 
 
 def _steps(chain: list[keras.Layer], dtype: str) -> Iterator[Callable[[Any], Any]]:
+    def is_plain(layer: keras.Layer, kind: type) -> bool:
+        return _is_plain(layer, kind) and layer.compute_dtype == dtype
+
     rest = list(chain)
     while rest:
         layer = rest.pop(0)
-        if not (_is_plain(layer, layers.Conv2D) and layer.compute_dtype == dtype):
+        if not is_plain(layer, layers.Conv2D):
             yield layer
             continue
         step = plain = _Convolution(layer)
-        if rest and _compose_cheaply(layer, rest[0]):
+        if rest and is_plain(rest[0], layers.Conv2D) and _compose_cheaply(layer, rest[0]):
             step = _Convolution(rest.pop(0), inner=layer)
-        if rest and _is_plain(rest[0], layers.MaxPooling2D) and step.layer.activation in _RISING:
+        if rest and is_plain(rest[0], layers.MaxPooling2D) and step.layer.activation in _RISING:
             step = replace(step, pool=rest.pop(0))
         yield layer if step is plain else step
 
@@ -92,10 +95,8 @@ def _pixels_read(chain: list[keras.Layer], shape: tuple[int | None, ...], axis: 
     return None if side == shape[1 + axis] else side
 
 
-def _compose_cheaply(first: layers.Conv2D, second: keras.Layer) -> bool:
+def _compose_cheaply(first: layers.Conv2D, second: layers.Conv2D) -> bool:
     """With no activation between them, two convolutions are one, whose kernel is larger."""
-    if not (_is_plain(second, layers.Conv2D) and first.compute_dtype == second.compute_dtype):
-        return False
     is_linear = first.activation is keras.activations.linear and first.strides == (1, 1)
     sides = (a + b - 1 for a, b in zip(first.kernel_size, second.kernel_size, strict=True))
     is_cheaper = math.prod(sides) * first.kernel.shape[2] < math.prod(second.kernel.shape[:3])

@@ -78,12 +78,13 @@ def _takes_config(command: _F) -> _F:
 def _emit(content: str | bytes, output: str | None, force: bool) -> None:
     from cluster.study.destinations import write
 
+    encoded = content.encode() if isinstance(content, str) else content
     if output:
-        write(output, content.encode() if isinstance(content, str) else content, force)
+        write(output, encoded, force)
     elif isinstance(content, bytes) and sys.stdout.isatty():
         raise click.UsageError("Parquet is not text; add -o FILE")
     else:
-        click.echo(content, nl=False)
+        click.echo(encoded, nl=False)
 
 
 _port = click.option(

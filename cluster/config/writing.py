@@ -6,7 +6,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from cluster.config.schema import Config
+from cluster.config.schema import Config, Search
 from cluster.space.domains import Choice, Domain
 
 
@@ -21,8 +21,10 @@ def entry(domain: Domain) -> Any:
 def plain(config: Config) -> dict[str, Any]:
     """Without the keys that have their defaults."""
     keys = config.model_dump(mode="json", exclude_defaults=True)
-    if config.search.scheduler != "none":  # this default depends on the scheduler
-        keys["search"] = keys.get("search", {}) | {"reduction": config.search.reduction}
+    search = keys.setdefault("search", {})
+    search["reduction"] = config.search.reduction  # its default depends on the scheduler
+    if search["reduction"] == Search(scheduler=config.search.scheduler).reduction:
+        del search["reduction"]
     return keys | {"space": {name: entry(domain) for name, domain in config.space.items()}}
 
 

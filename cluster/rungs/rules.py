@@ -4,7 +4,7 @@ A rung is given by its position in `ladder`, and a gain is an objective signed s
 better. A trial that gets no verdict at a rung waits there for one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cluster.config.schema import Search
@@ -55,10 +55,6 @@ class Rules:
 
     def observe(self, trial: int, gains: Sequence[float]) -> None:
         """A trial's whole curve so far. It is empty if the trial has no score."""
-
-    def review(self, waiting: Mapping[int, int], more_to_come: bool) -> list[Verdict]:
-        """A worker is free, and starts a new trial unless one of these goes on from its rung."""
-        return []
 
     def survivors(self, trials: int) -> list[float]:
         """How many of so many trials may be expected to pass each rung."""

@@ -168,7 +168,8 @@ class Driver:
         follower = Follower(self._store, self._run, trials)
 
         with closing(self._launch()) as backend:
-            if self._run.config.model:
+            is_local = self._run.config.model and not self._venue.is_remote
+            if is_local and machine.memory_slots() > self._run.workers:
                 self._start_scorer()  # it loads Keras while the backend's start leaves a core idle
             self._wait(backend, lambda: self._observer.update(follower.snapshot()))
         self._observer.update(last := follower.snapshot(whole=True))

@@ -41,6 +41,11 @@ def cores() -> int:
     return int(cpu_count())
 
 
+def memory_slots() -> int:
+    """How many processes with Keras in them the free memory holds."""
+    return max(1, int(free_memory() / _WORKER_BYTES))
+
+
 def is_small(config: Config, shape: DataShape | None) -> bool:
     """Whether several trials may share a GPU. The size of users' own models is not known."""
     # Data that has not been read is known to be small only if it is one of the named sets.
@@ -59,6 +64,5 @@ def share_out(config: Config, shape: DataShape | None) -> Shares:
             f"resources.workers is {asked.workers}, but the GPUs have room for {room}; "
             "lower resources.gpus to share each card"
         )
-    memory_slots = max(1, int(free_memory() / _WORKER_BYTES))
-    workers = asked.workers or min(node.slots(asked.cpus, gpus), memory_slots)
+    workers = asked.workers or min(node.slots(asked.cpus, gpus), memory_slots())
     return Shares(workers, asked.cpus, gpus, devices)

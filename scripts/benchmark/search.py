@@ -14,7 +14,7 @@ from cluster.config.schema import Search
 from scripts.simulation.clock import Replay, replay
 from scripts.simulation.ours import Ours
 from scripts.simulation.peers import PEERS
-from scripts.simulation.tables import Table
+from scripts.simulation.tables import Table, tables_in
 
 _RESAMPLES = 200
 
@@ -39,6 +39,7 @@ def _saving(ours: NDArray[Any], peers: list[NDArray[Any]]) -> float:
 @click.option("--workers", type=click.IntRange(1, 500), default=4, show_default=True)
 @click.option("--trainings", default=15, show_default=True, help="The peers' budget.")
 @click.option("--pause", default=0.1, show_default=True, help="What resuming costs us, in epochs.")
+@click.option("--every", type=click.IntRange(1), default=1, help="Count so many epochs as one.")
 @click.option("--ours", "pairings", multiple=True, metavar="SAMPLER+SCHEDULER")
 def main(
     folder: Path,
@@ -46,14 +47,13 @@ def main(
     workers: int,
     trainings: int,
     pause: float,
+    every: int,
     pairings: tuple[str, ...],
 ) -> None:
     pairings = pairings or (f"{Search().sampler}+{Search().scheduler}",)
     savings: dict[str, list[list[float]]] = {name: [] for name in pairings}
     random, pool = np.random.default_rng(0), Parallel(-1)
-    if not (paths := sorted(folder.glob("*.parquet"))):
-        raise click.ClickException(f"{folder} holds no Parquet file")
-    for table in map(Table, paths):
+    for table in tables_in(folder, every):
         budget, curves = trainings * table.epochs, {}
         click.echo(table.name)
         for name in [*PEERS, *pairings]:

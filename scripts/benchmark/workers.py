@@ -7,7 +7,7 @@ import click
 from scripts.benchmark.contest import spread
 from scripts.simulation.clock import replay
 from scripts.simulation.ours import Ours
-from scripts.simulation.tables import Table
+from scripts.simulation.tables import tables_in
 
 
 @click.command(help=__doc__)
@@ -18,7 +18,7 @@ from scripts.simulation.tables import Table
 @click.option("--epoch-seconds", default=10.0, show_default=True, help="Against decisions' time.")
 def main(folder: Path, workers: int, trials: int, pause: float, epoch_seconds: float) -> None:
     runs = []
-    for table in map(Table, sorted(folder.glob("*.parquet"))):
+    for table in tables_in(folder):
         ours, enough = Ours(table, 0, {"trials": trials}), 2 * trials * table.epochs
         runs.append(replay(ours, workers, enough, pause, 0, epoch_seconds))
     click.echo(f"until the last trial begins: {spread([run.busy_early for run in runs], '.1%')}")

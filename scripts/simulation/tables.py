@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import click
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,10 +20,13 @@ class Table:
     the table was drawn on. Anything else is a choice.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, every: int = 1) -> None:
         table = pq.read_table(path)
         self.name = path.stem
-        self.curves = np.array(table["curve"].to_pylist(), float)
+        curves = table["curve"].to_pylist() if "curve" in table.column_names else []
+        if len({len(curve or ()) for curve in curves}) != 1 or not curves[0]:
+            raise click.ClickException(f"{path} needs a column `curve`, of lists of one length")
+        self.curves = np.array(curves, float)[:, ::-every][:, ::-1]
         self.epochs: int = self.curves.shape[1]
         self.choices: dict[str, int] = {}  # how many values each has
         self._columns: dict[str, NDArray[Any]] = {}
@@ -41,6 +45,12 @@ class Table:
         for name, column in self._columns.items():
             apart += column != point[name] if name in self.choices else (column - point[name]) ** 2
         return apart
+
+
+def tables_in(folder: Path, every: int = 1) -> list[Table]:
+    if not (paths := sorted(folder.glob("*.parquet"))):
+        raise click.ClickException(f"{folder} holds no Parquet file")
+    return [Table(path, every) for path in paths]
 
 
 class Rows:

@@ -1,8 +1,9 @@
 """The default scheduler's verdicts, and what the default sampler makes of a curve."""
 
-import math
 import random
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from cluster.config.schema import Search
@@ -11,75 +12,80 @@ from cluster.rungs.forecast import MOST_WAITING, Forecast
 from cluster.samplers import forest
 from cluster.space.conditions import Space
 from cluster.space.domains import Range
+from scripts.simulation.clock import replay
+from scripts.simulation.ours import Ours
 from tests.support import KilledError, assert_toy_curves
 
 SEARCH = Search(max_epochs=32)
-POOR = [[0.1]] * 30  # each of these earns credit
+POOR = [[0.1]] * 8
 
 
-def seen(*curves):
-    rules = Forecast(SEARCH)
+def heard(*curves):
+    """The last verdict on each trial, when each in turn trains its whole curve."""
+    rules, rungs, last = Forecast(SEARCH), ladder(SEARCH), {}
     for trial, curve in enumerate(curves):
-        rules.observe(trial, curve)
-    return rules
+        for epoch, gain in enumerate(curve, 1):
+            rules.observe(trial, curve[:epoch])
+            for verdict in rules.report(trial, rungs.index(epoch), gain) if epoch in rungs else ():
+                last[verdict.trial, rungs[verdict.rung]] = verdict.goes_on
+    return last
 
 
-def verdicts(rules, *waiting, more_to_come=True):
-    found = rules.review(dict.fromkeys(waiting, 0), more_to_come)
-    return {verdict.trial: verdict.goes_on for verdict in found}
+def test_the_leader_never_waits_once_a_lead_means_something():
+    assert heard([0.5, 0.6]) == {}
+    assert heard(*POOR, [0.5] * 16).items() >= {((8, epoch), True) for epoch in (1, 2, 4, 8, 16)}
 
 
-def test_a_rising_trial_goes_on_before_a_better_one_that_has_stalled():
-    assert verdicts(seen([0.5, 0.5], [0.3, 0.45], *POOR), 0, 1) == {1: True}
+@pytest.mark.parametrize(("score", "goes_on"), [(0.49, True), (0.4, None)])
+def test_a_trial_just_behind_a_leader_that_has_trained_longer_goes_on(score, goes_on):
+    assert heard(*POOR, [0.5] * 16, [0.3, score]).get((9, 2)) is goes_on
 
 
-def test_a_trial_stops_if_its_pace_cannot_catch_the_leader():
-    leader, slow, quick, ahead = [0.3, 0.4, 0.6, 0.8], [0.2, 0.25], [0.2, 0.35], [0.5, 0.5]
-    assert verdicts(seen(leader, slow, quick, ahead), 1, 2, 3) == {1: False}
+@pytest.mark.parametrize(("curve", "goes_on"), [([0.2, 0.35], True), ([0.34, 0.35], None)])
+def test_rank_promotes_a_rising_trial_but_not_one_that_cannot_catch_up(curve, goes_on):
+    leader = [0.3, 0.4, 0.6, 0.8]
+    assert heard(leader, [0.1, 0.1], [0.1, 0.1], curve).get((3, 2)) is goes_on
 
 
-def test_one_epoch_rules_out_nothing_but_only_a_few_may_wait():
-    rules = seen([1.0] * 32, *([trial / 100] for trial in range(1, 12)))
-    assert verdicts(rules, *range(1, 12)) == dict.fromkeys(range(1, 12 - MOST_WAITING), False)
-
-
-def test_a_leader_that_has_slowed_is_never_crowded_out():
-    rules = seen([0.5] * 16, *[[0.1, 0.49]] * 12)
-    assert verdicts(rules, *range(13)).get(0) is None
-
-
-def test_a_leader_that_diverges_no_longer_stops_others():
-    rules = seen([0.9, 0.99], [0.2, 0.25], *POOR)
-    rules.observe(0, [])
-    assert verdicts(rules, 1) == {1: True}
-
-
-def test_with_no_credit_only_the_leader_goes_on_and_only_at_the_end():
-    rules = seen([0.5] * 8, [0.6] * 8)
-    assert verdicts(rules, 0, 1) == {0: False}
-    assert verdicts(rules, 1, more_to_come=False) == {1: True}
+def test_a_quarter_pass_the_first_rung_and_few_wait():
+    last = heard(*([1 - trial / 100] for trial in range(12)))
+    verdicts = [last.get((trial, 1)) for trial in range(12)]
+    assert verdicts[:4] == [True, True, True, None]
+    assert verdicts.count(None) <= MOST_WAITING
+    assert set(verdicts[4:]) == {None, False}
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_units_do_not_matter_and_resuming_keeps_to_its_share(seed):
-    def epochs(scale, offset):
-        dice, rules, curves, waiting = random.Random(seed), Forecast(SEARCH), [], {}
-        while len(curves) < 200:
-            found = rules.review(waiting, True)
-            waiting = {t: rung for t, rung in waiting.items() if t not in {v.trial for v in found}}
-            trial = next((v.trial for v in found if v.goes_on), len(curves))
-            curves += [[]] * (trial == len(curves))
-            for _ in range(max(1, len(curves[trial]))):
-                rise = math.log(len(curves[trial]) + 2) * random.Random(trial + seed).random()
-                curves[trial].append((rise + dice.random() / 10) * scale + offset)
-                rules.observe(trial, curves[trial])
-            waiting |= {trial: 0} if len(curves[trial]) in ladder(SEARCH) else {}
-        return list(map(len, curves))
+def test_the_objectives_units_do_not_matter(seed):
+    dice = random.Random(seed)
+    curves = [[dice.randrange(99) + n for n in range(dice.choice([1, 2, 4, 8]))] for _ in range(60)]
+    verdicts = heard(*curves)
+    assert verdicts == heard(*([gain / 1024 - 3 for gain in curve] for curve in curves))
+    assert set(verdicts.values()) == {True, False}
 
-    trained = epochs(1, 0)
-    assert trained == epochs(1024, -3000)
-    assert max(trained) == 32
-    assert sum(trained) <= 200 * (1 + 5 / 4) + 16
+
+def replayed(curves, workers):
+    """How many epochs each curve gets in a whole study. They are losses, taken in this order."""
+    table = SimpleNamespace(numbers=["x"], choices={}, epochs=len(curves[0]), curves=curves)
+    ours, rest = Ours(table, 0, {"trials": len(curves), "sampler": "random"}), iter(curves)
+    ours._rows = SimpleNamespace(curve_for=lambda point: next(rest))
+    replay(ours, workers, 10_000, 0, 0)
+    return list(ours._dispatcher._trials.values())
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_study_ends_with_a_whole_trial_and_stops_none_that_was_ahead_of_all(seed):
+    dice = np.random.default_rng(seed)
+    curves = dice.random((count := dice.integers(2, 12), 1)) + dice.random((count, 1)) / range(
+        1, 10
+    )
+    curves[curves[:, -1].argmin(), dice.integers(2, 9) :] = np.nan
+    trials = replayed(curves, dice.integers(1, 4))
+    completed = [trial.number for trial in trials if trial.status == "completed"]
+    assert completed
+    for trial in (trial for trial in trials if trial.status == "stopped"):
+        at = len(trial.epochs) - 1
+        assert curves[trial.number, at] >= curves[completed, at].min()
 
 
 @pytest.mark.parametrize("steps", [3, 11, 20, 26])

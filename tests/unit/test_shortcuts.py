@@ -94,3 +94,17 @@ def test_only_a_stock_sequential_model_of_a_builders_counts_as_a_chain():
     models = [kind([inputs, layers.Dense(2)]) for kind in (keras.Sequential, Own)]
     models.append(keras.Model(inputs, layers.Dropout(0.5)(inputs, training=True)))
     assert [Recipe.is_chain(Recipe, model) for model in models] == [True, False, False]
+
+
+@pytest.mark.parametrize("own", range(3))
+def test_a_layer_with_a_dtype_of_its_own_keeps_it(own):
+    fresh_session("mixed_bfloat16", 0)
+    kinds = [(layers.Conv2D, 16, 3), (layers.Conv2D, 16, 3), (layers.MaxPooling2D, 2)]
+    body = [
+        k(*sizes, dtype="float32" if at == own else None) for at, (k, *sizes) in enumerate(kinds)
+    ]
+    model, images = keras.Sequential([keras.Input((9, 9, 1)), *body]), np.ones((1, 9, 9, 1))
+    plain = model(images)
+    take_shortcuts(model)
+    assert model(images).dtype == plain.dtype
+    np.testing.assert_allclose(np.float32(model(images)), np.float32(plain), atol=0.02)

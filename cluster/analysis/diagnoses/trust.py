@@ -32,7 +32,7 @@ def rungs(evidence: Evidence) -> Iterator[Diagnosis]:
     early = [gain for _, gain in evidence.gains_at(first) if math.isfinite(gain)]
     apart = max(2 * (evidence.noise or 0), 0.25 * statistics.stdev(early))
     if statistics.stdev(gain for _, gain in pairs) > apart and math.atanh(rho) + error < 0.4:
-        start = min(search.max_epochs, first * search.reduction)
+        start = min(search.max_epochs, first * max(4, search.reduction))
         yield Diagnosis(
             "poor_rungs",
             "The first rung predicts later scores poorly",
