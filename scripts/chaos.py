@@ -21,7 +21,7 @@ from scripts.ledger_trainable import write_study
 _SCHEDULERS = ("none", "asha", "asha_promotion", "hyperband", "forecast")
 _ROLES = {
     "ray": {"raylet": "raylet/raylet", "tuner": "ray_tune.tuner", "worker": "Trainable"},
-    "keras_tuner": {"chief": "keras_tuner.chief", "worker": "keras_tuner.worker"},
+    "keras_tuner": {"chief": "<chief>", "worker": "<worker>"},
 }
 _FAULTS = ("epochs lost", "epochs trained again", "wrong curves", "hangs", "unreadable studies")
 _PATIENCE = 90  # seconds with no progress and no exit
@@ -94,7 +94,7 @@ class _Ordeal:
         """Whether the run may now end without finishing."""
         role = self._dice.choice(["driver", "worker", *_ROLES[self._backend]])
         with suppress(psutil.Error):
-            family = [(p, " ".join(p.cmdline())) for p in driver.children(recursive=True)]
+            family = [(p, f"<{p.name()}> {p.cmdline()}") for p in driver.children(recursive=True)]
             mark = _ROLES[self._backend].get(role)
             targets = [p for p, line in family if mark in line] if mark else [driver]
             if targets:

@@ -109,6 +109,13 @@ def wait_for(condition, seconds=120):
     return found
 
 
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -122,7 +129,7 @@ def assert_toy_curves(results):
         assert [epoch["val_accuracy"] for epoch in result.history] == expected
 
 
-def call_directly(target, *args, env, log):
+def call_directly(target, *args, **how):
     return resolve_name(target)(*args)
 
 

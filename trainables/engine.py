@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
@@ -27,6 +28,8 @@ _ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 
 # Each `clear_session` collects garbage, and would walk all that Keras's import has made.
 gc.freeze()
+# Otherwise TensorFlow has oneDNN plan each convolution's gradient anew, at every step.
+os.environ.setdefault("TF_MKL_OPTIMIZE_PRIMITIVE_MEMUSE", "false")
 
 
 def fresh_session(precision: str, seed: int) -> None:

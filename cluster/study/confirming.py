@@ -9,6 +9,7 @@ from cluster.analysis import confirmation
 from cluster.analysis.confirmation import Confirmation, Confirmed
 from cluster.config.schema import MOST_REPEATS, Config, Objective
 from cluster.errors import TrialsFailedError
+from cluster.processes import head_starts
 from cluster.space.conditions import Space
 from cluster.store.claim import claim
 from cluster.store.records import Trial
@@ -48,7 +49,7 @@ def confirm(
     changes.require_same_data(run, config, observer)
     venue = RayCluster(address) if address else Venue()
     shares = venue.shares(config, run.shape)
-    with claim(store):
+    with claim(store), head_starts():
         last = store.last_run()
         trials = store.trials(last.since) if last else {}
         wanted = product(

@@ -16,7 +16,7 @@ from cluster.analysis.progress import Follower
 from cluster.analysis.ranking import ranked
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.errors import StudyError, TrialsFailedError
-from cluster.processes import Child, head_starts
+from cluster.processes import Child, head_starts, start
 from cluster.runner import sources
 from cluster.runner.workshop import Job
 from cluster.store import checkpoints, images
@@ -230,7 +230,7 @@ class Driver:
         if self._scorer is None:
             env = thread_limits(machine.cores()) | {"CUDA_VISIBLE_DEVICES": ""}
             target = "cluster.analysis.examining:score_winner"
-            self._scorer = Child(target, env, self._log, preload="trainables.exported")
+            self._scorer = start(target, env, self._log, keras=True)
         return self._scorer
 
 

@@ -11,6 +11,7 @@ from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.backends.keras_tuner.launch import Assignment, NoChiefError, Workers
 from cluster.config.schema import MOST_TRIALS
 from cluster.errors import StudyError
+from cluster.processes import head_starts
 from cluster.runner.workshop import Job
 from cluster.store.directory import Store
 from cluster.study import changes, machine
@@ -62,7 +63,11 @@ def worker(
         log = Logbook(
             store.files, f"worker-{socket.gethostname()}-{os.getpid()}-{int(time.time())}"
         )
-        with closing(log), closing(Workers(assignment, shares.slots(), log)) as workers:
+        with (
+            head_starts(),
+            closing(log),
+            closing(Workers(assignment, shares.slots(), log)) as workers,
+        ):
             try:
                 while workers.tend() and not has_ended():
                     time.sleep(0.5)

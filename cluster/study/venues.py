@@ -9,7 +9,7 @@ from cluster.backends.keras_tuner import launch as keras_tuner
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.backends.ray_tune import launch as ray_tune
 from cluster.config.schema import DEFAULT_TRIALS, Config
-from cluster.processes import Log
+from cluster.processes import Log, share_keras
 from cluster.runner.workshop import Job
 from cluster.study import machine
 from cluster.study.machine import Shares
@@ -44,12 +44,16 @@ class Venue:
         if config.backend == "keras_tuner":
             keras_tuner.warm_up(shares.slots())
         else:
-            ray_tune.warm_up(shares.environment())
+            ray_tune.warm_up(_for_local_ray(config, shares))
 
     def launch(self, job: Job, config: Config, shares: Shares, log: Log) -> Running:
         if config.backend == "keras_tuner":
             return keras_tuner.LocalFleet(job, shares.slots(), log)
-        return ray_tune.launch(job, None, shares.environment(), log)
+        return ray_tune.launch(job, None, _for_local_ray(config, shares), log)
+
+
+def _for_local_ray(config: Config, shares: Shares) -> dict[str, str]:
+    return share_keras(shares.environment()) if config.model else shares.environment()
 
 
 class Chief(Venue):

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.support import assert_toy_curves, wait_for
+from tests.support import assert_toy_curves, is_alive, wait_for
 
 SPACE = {"x": {"min": 0.0, "max": 1.0, "points": 101}}
 SAMPLERS = ["random", "grid", "sobol", "bayesian", "forest"]
@@ -54,6 +54,7 @@ def test_a_search_finds_its_best_trial_and_trains_it_fully(project, backend, sam
     assert done.out.endswith("Export it with: tunefleet export runs/s -o checkpoint\n")
     assert all(line.startswith("[") for line in done.err.splitlines())
     assert "chatter" in project.log()
+    assert "Traceback" not in project.log()
     assert "chatter" not in done.out + done.err
 
 
@@ -106,13 +107,6 @@ def test_signals_stop_everything_and_the_same_command_continues(project, backend
     project.cli("run", "s.yaml", "--set", "search.trials=24", "--set", f"backend={other}")
     assert_whole(project, 24)
     assert project.repeats() <= 4
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_failing_alike_ends_the_study_with_the_error_and_no_secret(project, backend):

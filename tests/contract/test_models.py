@@ -6,9 +6,10 @@ import sys
 import zipfile
 
 import numpy as np
+import psutil
 import pytest
 
-from tests.support import DIGITS, wait_for, write_digits
+from tests.support import DIGITS, is_alive, wait_for, write_digits
 
 NOISY = {"dropout": 0.2, "flip": True, "shift": 1, "blocks": 1, "width": 8, "batch_size": 32}
 LOAD = """
@@ -59,6 +60,25 @@ def test_a_trial_paused_by_hyperband_matches_an_unbroken_one_and_exports_its_acc
         [sys.executable, "-c", LOAD], capture_output=True, text=True, check=True
     )
     assert loaded.stdout.strip() == re.search(r"Test accuracy: (\S+)", done.out)[1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_a_forked_worker_is_replaced_when_killed_and_ends_with_its_driver(project, backend):
+    search = {"scheduler": "none", "max_epochs": 10_000}
+    project.configure(**DIGITS, backend=backend, model="mlp", space={}, search=search)
+    driver = project.start("run", "s.yaml")
+
+    def worker(other_than):
+        busy = [t.worker for t in project.trials() if t.epochs and t.worker]
+        return next((pid for w in busy if (pid := int(w.split(":")[-1])) != other_than), None)
+
+    first = psutil.Process(wait_for(lambda: worker(None)))
+    assert "--template" in (template := first.parent()).cmdline()
+    first.kill()
+    assert psutil.Process(wait_for(lambda: worker(first.pid))).parent() == template
+    family = driver.children(recursive=True)
+    driver.kill()
+    wait_for(lambda: not any(map(is_alive, family)), 10)
 
 
 @pytest.mark.long

@@ -33,13 +33,13 @@ class Assignment:
 
 
 def launch_chief(job: Job, endpoint: Endpoint, env: Mapping[str, str], log: Log) -> Child:
-    return start(_CHIEF, {**env, **_NO_GPU}, log).call(job, endpoint)
+    return start(_CHIEF, {**env, **_NO_GPU}, log, keras=True).call(job, endpoint)
 
 
 def warm_up(slots: Sequence[Mapping[str, str]]) -> None:
-    start_early(_CHIEF, {**slots[0], **_NO_GPU})
+    start_early(_CHIEF, {**slots[0], **_NO_GPU}, keras=True)
     for env in slots:
-        start_early(_WORKER, env)
+        start_early(_WORKER, env, keras=True)
 
 
 class Workers:
@@ -79,7 +79,7 @@ class Workers:
             child.close()
 
     def _start(self, slot: int) -> Child:
-        child = start(_WORKER, self._slots[slot], self._log)
+        child = start(_WORKER, self._slots[slot], self._log, keras=True)
         return child.call(self._assignment, f"{self._prefix}-{slot}")
 
 

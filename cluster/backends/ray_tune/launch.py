@@ -20,6 +20,9 @@ _LOCAL = {
     "RAY_AUTH_MODE": "token",
     "RAY_LOG_TO_STDERR": "1",  # one log, with nothing left in Ray's files when it is killed
     "RAY_BACKEND_LOG_LEVEL": "warning",
+    # Tune's actors have a runtime environment, so they could not use these workers.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
 }
 _SEARCH = "cluster.backends.ray_tune.tuner:search"
 _TOKEN = secrets.token_hex(32)  # keeps this machine's other users out of a local Ray

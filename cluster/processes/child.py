@@ -1,0 +1,97 @@
+"""The parent's end of a child. A call and its answer cross a socket that only the two hold."""
+
+import os
+import shutil
+import signal
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any, Self
+
+from cluster.errors import StudyError
+from cluster.processes.forking import Template
+from cluster.processes.spawning import Spawned, environment, new_scratch
+from trainables.credentials import redact
+
+Log = Callable[[str], None]
+
+
+class DiedError(StudyError):
+    """The process ended without an answer."""
+
+    while_loading = False
+
+
+class Child:
+    """Calls `module:function`. The child imports it, and any `preload`, while it awaits `call`."""
+
+    def __init__(
+        self,
+        target: str,
+        env: Mapping[str, str],
+        log: Log,
+        preload: Sequence[str] = (),
+        template: Template | None = None,
+    ) -> None:
+        self._target, self._last_line, self.log = target, "", log
+        self._scratch = new_scratch()
+        self._line, theirs = Pipe()
+        output, their_output = os.pipe()
+        self._process = (template.fork if template else Spawned)(
+            theirs.fileno(),
+            [target, *preload],
+            {"TMPDIR": self._scratch} | environment(env) | {"TUNEFLEET_SCRATCH": self._scratch},
+            their_output,
+        )
+        theirs.close()
+        os.close(their_output)
+        self._reader = threading.Thread(target=self._copy_output, args=[output], daemon=True)
+        self._reader.start()
+
+    def call(self, *args: Any) -> Self:
+        with suppress(OSError):  # it has died, which `result` reports
+            self._line.send(args)
+        return self
+
+    def done(self, timeout: float = 0) -> bool:
+        return self._line.poll(timeout) or self._process.has_ended()
+
+    def result(self) -> Any:
+        while not self.done(0.2):
+            pass
+        with suppress(EOFError, OSError):
+            if self._line.poll():
+                answer, error = self._line.recv()
+                if error:
+                    raise error
+                return answer
+        loaded = Path(self._scratch, "loaded").exists()
+        self.close()
+        code = self._code
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+        last = f", after printing: {self._last_line[:300]}" if code > 0 else ""
+        died = DiedError(f"a process ({self._target}) {how}{last}")
+        died.while_loading = not loaded
+        raise died
+
+    def close(self) -> None:
+        if self._line.closed:
+            return
+        self._code = self._process.end()
+        self._line.close()
+        self._reader.join(timeout=2)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _copy_output(self, pipe: int) -> None:
+        with open(pipe, encoding="utf-8", errors="replace") as output:
+            for line in map(redact, output):
+                self._last_line = line.strip() or self._last_line
+                self.log(line)
