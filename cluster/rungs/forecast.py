@@ -42,7 +42,7 @@ class Forecast(Rules):
         epoch, everyone = self._ladder[rung], self._all[rung]
         best = self._curves[trial][epoch - 1] if trial in self._curves else gain
         insort(everyone, (-best, trial))
-        places = len(everyone) // self._one_in(rung)
+        places = len(everyone) // self.one_in(rung)
         # One that has gone on already has a longer curve, or has lost it.
         here = [t for t in (*self._waiting[rung], trial) if len(self._curves.get(t, ())) == epoch]
 
@@ -53,17 +53,12 @@ class Forecast(Rules):
             has_place = places > 0 and standing(t) <= (False, *everyone[places - 1])
             return has_place or (t == trial and self._contends(self._curves[t]))
 
+        passing = set(filter(goes_on, here))
         # The hopeless wait too while there is room, because the leader may yet diverge.
-        self._waiting[rung] = sorted((t for t in here if not goes_on(t)), key=standing)[
-            :MOST_WAITING
-        ]
-        return [Verdict(t, rung, goes_on(t)) for t in here if t not in self._waiting[rung]]
+        self._waiting[rung] = sorted(set(here) - passing, key=standing)[:MOST_WAITING]
+        return [Verdict(t, rung, t in passing) for t in here if t not in self._waiting[rung]]
 
-    def survivors(self, trials: int) -> list[float]:
-        counts = accumulate(range(self.rungs), lambda n, r: n // self._one_in(r), initial=trials)
-        return [max(1.0, count) for count in counts][1:]
-
-    def _one_in(self, rung: int) -> int:
+    def one_in(self, rung: int) -> int:
         """The first rung is twice as strict, which leaves time to try more settings."""
         return self.reduction * (1 if rung else 2)
 

@@ -57,16 +57,13 @@ class Promotion(Rules):
         everyone, waiting = self._all[rung], self._waiting[rung]
         insort(everyone, (-gain, trial))
         insort(waiting, (-gain, trial))
-        places, verdicts = len(everyone) // self.reduction, []
+        places, verdicts = len(everyone) // self.one_in(rung), []
         while places and waiting and waiting[0] <= everyone[places - 1]:
             verdicts.append(Verdict(waiting.pop(0)[1], rung, True))
         # One so far back is hardly ever reached, and each that waits holds a checkpoint.
         if len(waiting) > MOST_WAITING:
             verdicts.append(Verdict(waiting.pop()[1], rung, False))
         return verdicts
-
-    def survivors(self, trials: int) -> list[float]:
-        return [max(1, trials // self.reduction ** (rung + 1)) for rung in range(self.rungs)]
 
 
 @dataclass

@@ -5,6 +5,7 @@ better. A trial that gets no verdict at a rung waits there for one.
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from cluster.config.schema import Search
@@ -58,4 +59,9 @@ class Rules:
 
     def survivors(self, trials: int) -> list[float]:
         """How many of so many trials may be expected to pass each rung."""
-        return []
+        counts = accumulate(range(self.rungs), lambda n, r: n // self.one_in(r), initial=trials)
+        return [max(1.0, count) for count in counts][1:]
+
+    def one_in(self, rung: int) -> int:
+        """One trial in so many passes the rung by its rank."""
+        return self.reduction
