@@ -5,7 +5,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from trainables.data.images import Pixels
-from trainables.errors import InfeasibleError
 from trainables.parameters import Values
 
 Plans = NDArray[np.int32]  # a row for each image, with these columns
@@ -31,10 +30,6 @@ def plan(
     if values["shift"]:
         reach = np.minimum(values["shift"], np.array(image[:2]) - 1)
         plans[:, [DOWN, RIGHT]] = random.integers(-reach, reach + 1, (count, 2))
-    if values["cutout"] > max(image[:2]):
-        raise InfeasibleError(
-            f"cutout is {values['cutout']}, but the images are only {image[1]}x{image[0]}; lower it"
-        )
     if side := values["cutout"]:  # its centre is anywhere, so it may hang over an edge
         plans[:, [CUT_TOP, CUT_LEFT]] = random.integers(0, image[:2], (count, 2)) - side // 2
         plans[:, CUT_SIDE] = side

@@ -12,7 +12,10 @@ from trainables.errors import InputError
 
 def open_location(location: str) -> tuple[fs.FileSystem, str]:
     if "://" not in location:
-        return fs.LocalFileSystem(), str(Path(location).expanduser().resolve())
+        try:
+            return fs.LocalFileSystem(), str(Path(location).expanduser().resolve())
+        except UnicodeEncodeError:
+            raise InputError(f"this locale cannot name {location}; set LC_ALL=C.UTF-8") from None
     # Keys hold slashes, and paths hold spaces, but people paste both as they are.
     uri = LOGIN.sub(lambda login: quote(login[0][:-1], safe="%:") + "@", location)
     try:

@@ -49,6 +49,14 @@ def require_known(
             raise InputError(f"space.{name}: {model} has no such parameter; {hint}")
 
 
+def require_cutout_fits(domains: Mapping[str, Domain], image: tuple[int, ...]) -> None:
+    side = max(domains["cutout"].landmarks()) if "cutout" in domains else 0
+    if side > max(image[:2]):
+        raise InputError(
+            f"space.cutout: {side} is larger than the {image[1]}x{image[0]} images; lower it"
+        )
+
+
 def _conform(domain: Domain, parameter: Parameter) -> Domain:
     if isinstance(domain, Choice):
         return _rebuilt(domain, values=[parameter.clean(value) for value in domain.values])

@@ -92,6 +92,8 @@ def make_plan(config: Config, venue: Venue, observer: Observer, download: bool) 
     shares = venue.shares(config, data.shape if data else None)
     findings = _findings(config, last, venue.precision(shares), working)
     space = _space(config, findings.declared)
+    if data and config.model and "cutout" not in findings.declared:
+        builtin.require_cutout_fits(config.space, data.shape.image)
     trials = _trial_cap(config, space, findings)
     for message in [*_warnings(config, trials), *findings.warnings]:
         observer.warn(message)
@@ -120,7 +122,7 @@ def _summarise_data(config: Config, progress: Progress, download: bool) -> DataS
     if config.data is None:
         return None
     remote = not config.data.path and config.data.dataset != "digits"
-    if remote and not download and not cache.entry(sources.find_data(config.data)).exists():
+    if remote and not download and not cache.holds(sources.find_data(config.data)):
         return None
     cached, (splits, *_) = sources.load_data(config.data, config.seed, progress)
     return DataSummary(
@@ -146,6 +148,7 @@ def _findings(config: Config, last: Run | None, best: str, progress: Progress) -
         precision,
         env=thread_limits(1) | {"CUDA_VISIBLE_DEVICES": ""},
         log=lambda line: None,
+        keras=bool(config.model),
     )
     return findings
 

@@ -10,7 +10,7 @@ import pytest
 
 from cluster import study
 from cluster.cli import text
-from tests.support import ROOT
+from tests.support import DIGITS, ROOT
 
 
 def test_the_quickstart_works_from_a_wheel_outside_the_checkout(project):
@@ -107,3 +107,9 @@ def test_a_terminal_that_lacks_a_letter_shows_its_escape_and_data_stays_whole(qu
     latin = {"PYTHONIOENCODING": "latin-1"}
     assert "\\u732b" in quick.cli("check", "s.yaml", **latin).out
     assert "猫" in quick.cli("results", "runs/s", "--format", "csv", **latin).out
+
+
+def test_a_name_that_the_locale_cannot_spell_is_refused_with_the_remedy(project, tmp_path):
+    project.configure(**DIGITS, model="mlp", space={}, name="caf\u00e9", storage=str(tmp_path))
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert "set LC_ALL=C.UTF-8" in project.cli("check", "s.yaml", code=2, **ascii_only).err

@@ -47,6 +47,7 @@ def test_a_config_as_people_type_it_equals_the_clean_one(project, typed):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
+        ("space.cutout=[2, 9]", "space.cutout: 9 is larger than the 8x8 images"),
         ("space.learning_rate.min=0.1", "space.learning_rate: min (0.1) is above max (0.01)"),
         ("space.dropuot=0.1", "space.dropuot: cnn has no such parameter; did you mean dropout?"),
         ("serach.trials=1", "serach: no such key; did you mean search?"),

@@ -202,8 +202,3 @@ def test_a_model_stored_in_format_1_exports_with_its_score(quick, digits):
     assert np.mean(np.argmax(classes, 1) == digits.validation.labels) == pytest.approx(result.score)
     with pytest.raises(study.InputError, match="exists; choose another name, or add --force"):
         study.export("runs/s", "model.keras")
-
-
-def test_a_cutout_larger_than_the_image_is_infeasible(digits):
-    with pytest.raises(InfeasibleError, match="cutout is 9, but the images are only 8x8"):
-        classifier(digits, "mlp", cutout=9).train_epoch(1)

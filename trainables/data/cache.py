@@ -35,13 +35,17 @@ def cache_root() -> Path:
     return Path(os.environ.get("TUNEFLEET_CACHE") or user_cache_path("tunefleet")).absolute()
 
 
-def entry(source: Source) -> Path:
+def _entry(source: Source) -> Path:
     key = hashlib.sha256(f"{_LAYOUT} {source.identity}".encode()).hexdigest()[:20]
     return cache_root() / "data" / key
 
 
+def holds(source: Source) -> bool:
+    return _is_whole(_entry(source))
+
+
 def fetch(source: Source, progress: Progress) -> Cached:
-    directory = entry(source)
+    directory = _entry(source)
     if not _is_whole(directory):
         try:
             directory.parent.mkdir(parents=True, exist_ok=True)
