@@ -45,7 +45,7 @@ def head_starts() -> Iterator[None]:
 
 def start_early(target: str, env: Mapping[str, str], *, keras: bool = False) -> None:
     """Let a child do its imports while this process is still busy with something else."""
-    if ahead := _ahead.get():
+    if (ahead := _ahead.get()) and not (keras and _template_for(env, target)):
         ahead.spares.append(((target, dict(env)), _new(target, env, lambda line: None, keras)))
 
 
@@ -71,7 +71,7 @@ def share_keras(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def start_from_shared(target: str, log: Log) -> Child:
-    return Child(target, {}, log, ["keras"], Template(os.environ[SHARED]))
+    return Child(target, {}, log, template=Template(os.environ[SHARED]))
 
 
 def _new(target: str, env: Mapping[str, str], log: Log, keras: bool) -> Child:
@@ -80,10 +80,10 @@ def _new(target: str, env: Mapping[str, str], log: Log, keras: bool) -> Child:
     return Child(target, env, log, ["keras"], _template_for(env))
 
 
-def _template_for(env: Mapping[str, str]) -> Template | None:
+def _template_for(env: Mapping[str, str], *preload: str) -> Template | None:
     # CUDA and macOS's frameworks do not survive a fork.
     is_safe = sys.platform == "linux" and env.get("CUDA_VISIBLE_DEVICES") == ""
     if not (is_safe and (ahead := _ahead.get())):
         return None
-    ahead.template = ahead.template or Template.start(env)
+    ahead.template = ahead.template or Template.start(["keras", *preload], env)
     return ahead.template

@@ -6,6 +6,6 @@ from trainables.hardware import collect_garbage_rarely
 
 collect_garbage_rarely()
 if sys.argv[2] == "--template":
-    serve_forks(int(sys.argv[1]), parent=int(sys.argv[3]))
+    serve_forks(int(sys.argv[1]), int(sys.argv[3]), sys.argv[4:])
 else:
     serve(int(sys.argv[1]), sys.argv[2:])

@@ -39,14 +39,17 @@ class Child:
         self._scratch = new_scratch()
         self._line, theirs = Pipe()
         output, their_output = os.pipe()
-        self._process = (template.fork if template else Spawned)(
-            theirs.fileno(),
-            [target, *preload],
-            {"TMPDIR": self._scratch} | environment(env) | {"TUNEFLEET_SCRATCH": self._scratch},
-            their_output,
-        )
-        theirs.close()
-        os.close(their_output)
+        whole = {"TMPDIR": self._scratch} | environment(env) | {"TUNEFLEET_SCRATCH": self._scratch}
+        begin = template.fork if template else Spawned
+        try:
+            self._process = begin(theirs.fileno(), [target, *preload], whole, their_output)
+        except BaseException:  # such as Ctrl-C, while the template imports
+            os.close(output)
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            raise
+        finally:
+            theirs.close()
+            os.close(their_output)
         self._reader = threading.Thread(target=self._copy_output, args=[output], daemon=True)
         self._reader.start()
 

@@ -21,6 +21,7 @@ from pkgutil import resolve_name
 from typing import Self
 
 import numpy as np
+import psutil
 
 from cluster.processes.serving import serve
 from cluster.processes.spawning import Spawned, environment, kill_session, new_scratch
@@ -32,60 +33,56 @@ class Template:
     process: Spawned | None = None  # known only to its parent
 
     @classmethod
-    def start(cls, env: Mapping[str, str]) -> Self:
+    def start(cls, names: Sequence[str], env: Mapping[str, str]) -> Self:
         address = f"{new_scratch()}/template"  # which only this user may enter
-        with socket.create_server(address, family=socket.AF_UNIX) as door:
-            arguments = ["--template", str(os.getpid())]
-            return cls(
-                address, Spawned(door.fileno(), arguments, environment(env), subprocess.DEVNULL)
-            )
+        # If the path is too long for a socket, no process starts, and `fork` finds nobody there.
+        with suppress(OSError), socket.create_server(address, family=socket.AF_UNIX) as door:
+            words = ["--template", str(os.getpid()), *names]
+            return cls(address, Spawned(door.fileno(), words, environment(env), subprocess.DEVNULL))
+        return cls(address)
 
     def fork(
         self, line: int, names: Sequence[str], env: Mapping[str, str], output: int
     ) -> "Forked | Spawned":
+        """Waits for the template's imports. If it has died, the child starts afresh."""
         try:
             with socket.socket(socket.AF_UNIX) as request:
                 request.connect(self.address)
                 socket.send_fds(request, [b"."], [line, output])
                 (news := Connection(request.detach())).send((names, env))
-        except OSError:  # the template has been killed
+                return Forked(news.recv(), news)
+        except (EOFError, OSError):
             return Spawned(line, names, env, output)
-        return Forked(news, self.process)
 
     def close(self) -> None:
-        assert self.process
-        self.process.end()
+        if self.process:
+            self.process.end()
         shutil.rmtree(Path(self.address).parent, ignore_errors=True)
 
 
 class Forked:
-    """The child sends its process id, and later the template sends the exit code."""
-
-    def __init__(self, news: Connection, template: Spawned | None) -> None:
-        self._news, self._template = news, template
-        self._heard: dict[str, int] = {}
+    def __init__(self, pid: int, news: Connection) -> None:
+        self._pid, self._news = pid, news
 
     def has_ended(self) -> bool:
-        with suppress(EOFError, OSError):
-            while self._news.poll():
-                self._heard |= self._news.recv()
-        return "code" in self._heard
+        try:
+            return bool(psutil.Process(self._pid).status() == psutil.STATUS_ZOMBIE)
+        except psutil.NoSuchProcess:
+            return True
 
     def end(self) -> int:
-        with self._news, suppress(EOFError, OSError):  # the template may have been killed
-            self.has_ended()
-            if self._template and not self._heard:
-                return self._template.end()  # it is still importing, or has died of that
-            if "pid" in self._heard:
-                kill_session(self._heard["pid"])
-                self._heard |= self._news.recv()
-        return self._heard.get("code", -signal.SIGKILL)
+        """Only the template learns the exit code, and it may have been killed."""
+        kill_session(self._pid)
+        with self._news, suppress(EOFError, OSError):
+            return int(self._news.recv())
+        return -signal.SIGKILL
 
 
-def serve_forks(listening: int, parent: int) -> None:
+def serve_forks(listening: int, parent: int, preload: Sequence[str]) -> None:
     door, children = socket.socket(fileno=listening), dict[int, Connection]()
-    _import(["keras"])
-    while os.getppid() == parent:
+    _import(preload)
+    # A child that is forked for a dead parent cleans up after it.
+    while os.getppid() == parent or wait([door], 0):
         _report_deaths(children)
         if not wait([door], 0.05):
             continue
@@ -98,7 +95,8 @@ def serve_forks(listening: int, parent: int) -> None:
         _import(names)
         if (pid := os.fork()) == 0:
             _become_child(names[0], env, output)
-            news.send({"pid": os.getpid()})
+            with suppress(OSError):
+                news.send(os.getpid())
             door.close()
             for inherited in (news, *children.values()):
                 inherited.close()
@@ -133,4 +131,4 @@ def _report_deaths(children: dict[int, Connection]) -> None:
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:
             with children.pop(pid) as news, suppress(OSError):
-                news.send({"code": os.waitstatus_to_exitcode(status)})
+                news.send(os.waitstatus_to_exitcode(status))

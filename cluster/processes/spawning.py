@@ -7,13 +7,25 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
+
+from cluster.errors import StudyError
+
+
+def scratch_root() -> str:
+    return str(Path(os.environ.get("RAY_TMPDIR") or "/tmp").absolute())
 
 
 def new_scratch() -> str:
     """A private folder. Its path is short, because those of the sockets in it have a limit."""
-    return tempfile.mkdtemp(prefix="tunefleet-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
+    try:
+        return tempfile.mkdtemp(prefix="tunefleet-", dir=scratch_root())
+    except OSError as error:
+        raise StudyError(
+            f"cannot write in {scratch_root()}: {error.strerror}; set RAY_TMPDIR to another folder"
+        ) from error
 
 
 def environment(changes: Mapping[str, str]) -> dict[str, str]:

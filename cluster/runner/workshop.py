@@ -25,6 +25,7 @@ from trainables.errors import InputError
 from trainables.hardware import Hardware, thread_limits
 from trainables.protocol import Trainable, TrialContext
 from trainables.repeats import Repeats, seed_of
+from trainables.user_code import describe
 
 if TYPE_CHECKING:
     from cluster.runner.choices import Choices
@@ -61,7 +62,11 @@ class Workshop:
         except InputError as error:
             raise StudyError(f"on {socket.gethostname()}: {error}") from error
         if self.config.model:
-            import_module("trainables.classifier")  # here, so that it counts against no epoch
+            try:
+                import_module("trainables.classifier")  # here, so that it counts against no epoch
+            except Exception as error:
+                cause = describe(error, ())
+                raise StudyError(f"on {socket.gethostname()}: Keras fails with {cause}") from error
 
     @cached_property
     def data(self) -> tuple[Cached, list[SearchData]] | None:
@@ -119,7 +124,7 @@ class Workshop:
         os.environ.update(thread_limits(threads))
         threadpool_limits(threads)  # NumPy is loaded already
         if not gpus:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+            os.environ.update(CUDA_VISIBLE_DEVICES="", PJRT_NPROC=str(threads))  # JAX's threads
         mirrors = self._claim_gpus(gpus) if gpus else ()
         return Hardware(threads, gpus, self.run.findings.precision, mirrors)
 

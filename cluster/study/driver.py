@@ -16,7 +16,7 @@ from cluster.analysis.progress import Follower
 from cluster.analysis.ranking import ranked
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.errors import StudyError, TrialsFailedError
-from cluster.processes import Child, head_starts, start
+from cluster.processes import head_starts, start, start_early
 from cluster.runner import sources
 from cluster.runner.workshop import Job
 from cluster.store import checkpoints, images
@@ -32,6 +32,7 @@ from cluster.study.pulse import Heart
 from cluster.study.venues import Chief, RayCluster, Running, Venue
 from trainables.hardware import thread_limits
 
+_SCORER = "cluster.analysis.examining:score_winner"
 _LIBRARIES = ("tunefleet", "tensorflow", "keras", "keras-tuner", "ray", "optuna", "numpy")
 
 
@@ -123,7 +124,6 @@ class Driver:
             store.add_trial(number, trial)
         self._log = Logbook(store.files, f"run-{number:04}")
         self._heart = Heart(store, self._run, self._log)
-        self._scorer: Child | None = None
 
     def drive(self) -> Outcome:
         ending: Literal["finished", "interrupted", "failed"] = "interrupted"
@@ -143,8 +143,6 @@ class Driver:
             advice = "No finished epoch is lost; the same command continues. " if resumable else ""
             raise StudyError(f"{error}\n{advice}The log is {self._log.location}") from error
         finally:
-            if self._scorer:
-                self._scorer.close()
             with suppress(StudyError), closing(self._log):
                 try:
                     if ending != "finished" and not self._heart.displaced:
@@ -170,7 +168,7 @@ class Driver:
         with closing(self._launch()) as backend:
             is_local = self._run.config.model and not self._venue.is_remote
             if is_local and machine.memory_slots() > self._run.workers:
-                self._start_scorer()  # it loads Keras while the backend's start leaves a core idle
+                start_early(_SCORER, _scorer_environment(), keras=True)
             self._wait(backend, lambda: self._observer.update(follower.snapshot()))
         self._observer.update(last := follower.snapshot(whole=True))
         return {trial.number: trial for trial in last.trials}
@@ -218,20 +216,15 @@ class Driver:
             return
         self._observer.working("scoring the winner")
         try:
-            self._wait(self._start_scorer().call(self._job, best, epoch), lambda: None)
+            with start(_SCORER, _scorer_environment(), self._log, keras=True) as scorer:
+                self._wait(scorer.call(self._job, best, epoch), lambda: None)
         except StudyError as error:
             self._heart.check()
             self._observer.warn(f"the winner could not be scored: {error}")
 
-    def _start_scorer(self) -> Child:
-        if self._scorer and self._scorer.done():  # it has died while it waited
-            self._scorer.close()
-            self._scorer = None
-        if self._scorer is None:
-            env = thread_limits(machine.cores()) | {"CUDA_VISIBLE_DEVICES": ""}
-            target = "cluster.analysis.examining:score_winner"
-            self._scorer = start(target, env, self._log, keras=True)
-        return self._scorer
+
+def _scorer_environment() -> dict[str, str]:
+    return thread_limits(machine.cores()) | {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def _versions() -> dict[str, str]:

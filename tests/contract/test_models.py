@@ -81,6 +81,11 @@ def test_a_forked_worker_is_replaced_when_killed_and_ends_with_its_driver(projec
     wait_for(lambda: not any(map(is_alive, family)), 10)
 
 
+def test_a_keras_that_cannot_be_imported_fails_the_run_with_the_cause(project, backend):
+    project.configure(**DIGITS, backend=backend, model="mlp", space={})
+    assert "nonesuch" in project.cli("run", "s.yaml", code=1, KERAS_BACKEND="nonesuch").err
+
+
 @pytest.mark.long
 def test_a_study_killed_three_times_ends_with_the_same_curves_and_weights(project):
     space = NOISY | {"learning_rate": [0.001, 0.003, 0.01], "batch_norm": True, "batch_size": 4}

@@ -42,12 +42,29 @@ def test_children_share_an_import_but_nothing_else_and_outlive_the_template():
 
         template = psutil.Process(first["parent"])
         with start("describe") as orphan:
-            wait_for(template.children)
             template.kill()
             assert orphan.call().result()["colour"] == "red"
         wait_for(lambda: template.status() == psutil.STATUS_ZOMBIE and template.num_threads() == 1)
         assert ask("describe")["parent"] == os.getpid()
     assert not template.is_running()
+
+
+def test_a_child_starts_afresh_if_the_template_dies_while_importing(tmp_path):
+    crash = "import os, sys\nif '--template' in sys.argv: os.abort()"
+    (tmp_path / "keras.py").write_text(crash)
+    with processes.head_starts(), pytest.raises(DiedError, match="exited with 3"):
+        ask("die", 3, PYTHONPATH=f"{tmp_path}:{ENV['PYTHONPATH']}")
+
+
+def test_a_scratch_folder_may_be_too_long_for_a_socket_but_must_exist(tmp_path, monkeypatch):
+    (tmp_path / "keras.py").touch()
+    monkeypatch.setenv("RAY_TMPDIR", str(folder := tmp_path / ("long" * 30)))
+    with pytest.raises(StudyError, match="set RAY_TMPDIR"):
+        ask("die", 3)
+    folder.mkdir()
+    with processes.head_starts(), pytest.raises(DiedError, match="exited with 3"):
+        ask("die", 3, PYTHONPATH=f"{tmp_path}:{ENV['PYTHONPATH']}")
+    assert not any(folder.iterdir())
 
 
 def test_only_children_without_a_gpu_are_forked():

@@ -1,10 +1,13 @@
 """Starts the process that runs Ray. This module itself does not load Ray."""
 
+import os
 import secrets
 from collections.abc import Mapping
 
 from cluster.backends.capacity import Node
+from cluster.errors import StudyError
 from cluster.processes import Child, Log, call, start, start_early
+from cluster.processes.spawning import scratch_root
 from cluster.runner.workshop import Job
 
 _ANYWHERE = {
@@ -25,6 +28,7 @@ _LOCAL = {
     "RAY_prestart_worker_first_driver": "0",
 }
 _SEARCH = "cluster.backends.ray_tune.tuner:search"
+_LONGEST_ROOT = 20
 _TOKEN = secrets.token_hex(32)  # keeps this machine's other users out of a local Ray
 
 
@@ -37,6 +41,11 @@ def warm_up(env: Mapping[str, str]) -> None:
 
 
 def launch(job: Job, address: str | None, env: Mapping[str, str], log: Log) -> Child:
+    if not address and len(os.fsencode(scratch_root())) > _LONGEST_ROOT:
+        raise StudyError(
+            f"{scratch_root()} leaves no room for the names of Ray's sockets; "
+            f"set RAY_TMPDIR to a path of at most {_LONGEST_ROOT} characters"
+        )
     return start(_SEARCH, _environment(address, env), log).call(job, address)
 
 

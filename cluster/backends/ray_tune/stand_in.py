@@ -6,7 +6,7 @@ The worker dies with its stand-in, and the stand-in ends with its worker.
 import os
 import runpy
 import sys
-from contextlib import suppress
+from functools import partial
 
 from cluster import processes
 
@@ -19,12 +19,11 @@ def run_script(arguments: list[str]) -> None:
 def main() -> None:
     os.environ["RAY_TMPDIR"] = os.environ["TUNEFLEET_SCRATCH"]  # so that a kill leaves nothing
     target = "cluster.backends.ray_tune.stand_in:run_script"
-    with suppress(processes.DiedError), processes.start_from_shared(target, _pass_on) as worker:
-        worker.call(sys.argv[1:]).result()
-
-
-def _pass_on(line: str) -> None:
-    sys.stderr.write(line)
+    with processes.start_from_shared(target, partial(print, end="")) as worker:
+        try:
+            worker.call(sys.argv[1:]).result()
+        except processes.DiedError as error:
+            sys.exit(str(error))
 
 
 if __name__ == "__main__":
