@@ -1,8 +1,10 @@
 """The same trials and epochs, on stock keras-tuner, on stock Ray Tune and on tunefleet."""
 
 import json
+import os
 import random
 import re
+import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,6 +16,8 @@ import click
 import numpy as np
 import pyarrow.parquet as pq
 
+from cluster.config.schema import Data
+from cluster.runner import sources
 from scripts.benchmark import contest
 from scripts.benchmark.contest import Entry
 
@@ -42,9 +46,22 @@ def settings(
 
 
 def _subset(data: str, images: int, folder: str) -> str:
+    Path(folder).mkdir()
     for split, count in (("train", images), ("test", images // 5)):
         table = pq.read_table(sorted(Path(data).rglob(f"{split}*.parquet")))
         pq.write_table(table.slice(0, count), f"{folder}/{split}.parquet")
+    return folder
+
+
+def split_alike(ours: str, seed: int, folder: str) -> str:
+    """A copy that ends with our validation images, since stock `fit` holds out the last tenth.
+
+    Two samples of 5,000 images can differ in difficulty by more than two seeds do.
+    """
+    _, (split,) = sources.load_data(Data(path=ours), seed, sources.silent)
+    shutil.copytree(ours, folder, dirs_exist_ok=True)
+    order = np.concatenate([split.train.rows, split.validation.rows])
+    pq.write_table(pq.read_table(f"{ours}/train.parquet").take(order), f"{folder}/train.parquet")
     return folder
 
 
@@ -64,12 +81,15 @@ def main(
     config = "wide_search" if is_wide else "baseline_cnn"
     entries: dict[str, list[Entry]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
-        work: dict[str, Any] = {"folder": _subset(data, images, scratch), "trials": points}
+        os.environ["TUNEFLEET_CACHE"] = f"{scratch}/cache"
+        folder = _subset(data, images, f"{scratch}/ours")
+        work: dict[str, Any] = {"folder": folder, "trials": points}
         work |= {"epochs": epochs, "repeats": 2 if is_wide else 1}
         for seed in range(seeds):
             work["seed"] = seed
-            given, keys = json.dumps(work), settings(**work)
-            reusing = json.dumps(work | {"reuse": True})
+            alike = work | {"folder": split_alike(folder, seed, f"{scratch}/stock")}
+            given, reusing = json.dumps(alike), json.dumps(alike | {"reuse": True})
+            keys = settings(**work)
             tuner, float32 = {"backend": "keras_tuner"}, {"precision": "float32"}
             runs: dict[str, Callable[[], Entry]] = {
                 "stock keras-tuner": partial(contest.stock, "keras_tuner_search", given),

@@ -19,18 +19,18 @@ class Split:
     def __init__(self, whole: Labelled, rows: Integers) -> None:
         self._whole = whole
         self._pixels = np.asarray(whole.images)  # a plain view: indexing a memmap is slower
-        self._rows = rows
+        self.rows = rows
         self.labels: Integers = whole.labels[rows]
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.rows)
 
     def take(self, positions: Integers | slice) -> Pixels:
         """A copy of the images at these positions."""
-        return self._pixels[self._rows[positions]]
+        return self._pixels[self.rows[positions]]
 
     def joined(self, other: "Split") -> "Split":
-        return Split(self._whole, np.union1d(self._rows, other._rows))
+        return Split(self._whole, np.union1d(self.rows, other.rows))
 
     @cached_property
     def images(self) -> Pixels:
