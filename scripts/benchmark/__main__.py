@@ -8,6 +8,7 @@ from scripts.benchmark import (
     loading,
     options,
     overhead,
+    record,
     same_time,
     same_work,
     search,
@@ -21,7 +22,8 @@ def main() -> None:
     click.echo(machine())
 
 
-for case in (same_work, same_time, search, workers, overhead, commands, options, loading, gpu):
+CASES = same_work, same_time, search, workers, record, overhead, commands, options, loading, gpu
+for case in CASES:
     main.add_command(case.main, case.__name__.rpartition(".")[2].replace("_", "-"))
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 """The simulator, and what it shows of the default search."""
 
+import click
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from cluster.study import Result
+from scripts.benchmark.record import table_of
 from scripts.simulation.clock import replay
 from scripts.simulation.ours import Ours
 from scripts.simulation.peers import PEERS
@@ -50,3 +53,19 @@ def test_many_workers_stay_busy_unless_pauses_or_the_end_idle_them(table):
     free, costly = (replay(Ours(table, 0, search), 64, 10**4, pause, 0) for pause in (0, 3))
     assert costly.busy_early < 0.97 < free.busy_early == pytest.approx(1)
     assert free.busy < free.busy_early
+
+
+def _result(trial, status, losses, rate):
+    history = [{"val_loss": loss} for loss in losses]
+    params = {"rate": rate, "fixed": 1}
+    return Result(trial, status, params, len(losses), None, None, None, history, None)
+
+
+def test_a_studys_curves_become_a_table(tmp_path):
+    results = [_result(1, "completed", [3, 2, 1], 0.1), _result(0, "diverged", [4, None], 0.9)]
+    pq.write_table(table_of(results), tmp_path / "t.parquet")
+    table = Table(tmp_path / "t.parquet")
+    np.testing.assert_equal(table.curves, [[4, np.nan, np.nan], [3, 2, 1]])
+    assert (table.numbers, table.choices) == (["rate"], {})
+    with pytest.raises(click.ClickException, match="trial 2 is stopped after 1 of 3 epochs"):
+        table_of([*results, _result(2, "stopped", [5], 0.5)])
