@@ -1,6 +1,7 @@
 """Each diagnosis fires on a study with that fault, and none on a healthy one."""
 
 import math
+import re
 
 import pytest
 
@@ -162,6 +163,19 @@ def test_a_parameter_that_made_no_difference_is_fixed(tmp_path):
     after = suggested(location).space
     assert after["flip"].size == 1
     assert 1e-5 < after["learning_rate"].min < 1e-3 < after["learning_rate"].max < 1e-1
+
+
+def test_a_parameter_that_decides_only_among_the_best_is_not_fixed(tmp_path):
+    def curve(params, epoch):
+        score = quality(params)
+        score += 0.02 * params["flip"] if score > 0.74 else 0.007 * (not params["flip"])
+        return metrics(score * (1 - 0.4**epoch))
+
+    space = SPACE | {"flip": [True, False], "label_smoothing": {"min": 0.0, "max": 0.2}}
+    location = write(tmp_path, curve, trials=400, noise=0.007, space=space, search=NO_RUNGS)
+    (found,) = study.diagnoses(location).found
+    assert found.headline == "label_smoothing made no difference"
+    assert re.match(r"Fix it at 0\.0*\d{1,4},", found.next_step)
 
 
 def test_early_rungs_that_mislead_are_moved_later(tmp_path):

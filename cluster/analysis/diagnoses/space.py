@@ -128,36 +128,41 @@ def idle(evidence: Evidence) -> Iterator[Diagnosis]:
     require(len(evidence.scored), least, "trials with a score")
     # A regulariser shows only late, and among late trials a decisive parameter hardly varies.
     epochs = sorted({evidence.common_epoch, evidence.epoch_reached_by(least)})
-    found = [_idle_at(evidence, epoch) for epoch in epochs]
+    found = [_idle_at(evidence, epoch, least) for epoch in epochs]
     for axis in (axis for axis in evidence.axes if all(axis in each for each in found)):
         late = 2 * epochs[-1] >= evidence.run.config.search.max_epochs
-        winner = evidence.winner[1].params
-        fixed = Choice(values=[winner.get(axis.name, axis.domain.middle())], when=axis.domain.when)
+        value = evidence.winner[1].params.get(axis.name, axis.domain.middle())
+        fixed = Choice(values=[value], when=axis.domain.when)
+        shown = f"{value:.4g}" if isinstance(value, float) else fixed
         yield Diagnosis(
             "no_difference",
             f"{axis.name} made no difference" + ("" if late else f" by epoch {epochs[-1]}"),
             f"Up to epoch {epochs[-1]}, it accounts for under {_NEGLIGIBLE:.0%} of the variance "
             "in the trials' ranks.",
-            f"Fix it at {fixed}, or widen its range."
+            f"Fix it at {shown}, or widen its range."
             if late
             else "Raise search.min_epochs to see whether it matters later.",
             {axis.name: fixed} if late else {},
         )
 
 
-def _idle_at(evidence: Evidence, epoch: int) -> list[Axis]:
+def _idle_at(evidence: Evidence, epoch: int, least: int) -> list[Axis]:
     """Those whose share in the ranks is shown to be small, not merely not shown to be large."""
     rows = evidence.gains_at(epoch)
     groups = [_columns(axis, [trial for trial, _ in rows]) for axis in evidence.axes]
-    shares = effect_bounds(groups, ranks([gain for _, gain in rows]))
+    standing = ranks([gain for _, gain in rows])
+    shares = effect_bounds(groups, standing)
     if all(low <= 0 and high > _NEGLIGIBLE for low, high in shares):
         raise TooLittleError("the scores are too noisy to tell the parameters apart")
-    pairs = zip(evidence.axes, shares, groups, strict=True)
+    # Where a bad rate sinks most trials, the other parameters show only among the best.
+    best = np.argsort(standing)[-max(least, len(rows) // 4) :]
+    among_best = effect_bounds([group[best] for group in groups], standing[best])
+    each = zip(evidence.axes, shares, among_best, groups, strict=True)
     # A parameter that few trials have explains little of the whole, however much it matters.
     return [
         axis
-        for axis, (low, high), group in pairs
-        if low <= 0 and high < _NEGLIGIBLE * group.sum(axis=1).mean()
+        for axis, (low, high), (low_at_top, _), group in each
+        if max(low, low_at_top) <= 0 and high < _NEGLIGIBLE * group.sum(axis=1).mean()
     ]
 
 
