@@ -25,13 +25,18 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 def table(results: Sequence[Result]) -> pa.Table:
     columns = {n: pa.array([getattr(r, n) for r in results], kind) for n, kind in _OWN.items()}
-    names = {name: None for result in results for name in result.params}
-    for name in names:
+    parameters = parameter_columns(results)
+    for name, column in parameters.items():
         title = name
-        while title in columns or (title != name and title in names):
+        while title in columns or (title != name and title in parameters):
             title = f"params.{title}"
-        columns[title] = _typed([result.params.get(name) for result in results])
+        columns[title] = column
     return pa.table(columns)
+
+
+def parameter_columns(results: Sequence[Result]) -> dict[str, pa.Array]:
+    names = {name: None for result in results for name in result.params}
+    return {name: _typed([result.params.get(name) for result in results]) for name in names}
 
 
 def _typed(values: list[Any]) -> pa.Array:

@@ -1,5 +1,7 @@
 """Measures tunefleet, beside the stock tools where there are any. Run nothing else meanwhile."""
 
+import sys
+
 import click
 
 from scripts.benchmark import (
@@ -15,6 +17,7 @@ from scripts.benchmark import (
     workers,
 )
 from scripts.measuring import machine
+from trainables.errors import ExplainedError
 
 
 @click.group(help=__doc__)
@@ -27,4 +30,7 @@ for case in CASES:
     main.add_command(case.main, case.__name__.rpartition(".")[2].replace("_", "-"))
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (ExplainedError, OSError) as error:
+        sys.exit(f"Error: {error}")

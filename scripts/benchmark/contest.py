@@ -19,6 +19,14 @@ from scripts.measuring import measure
 ROOT = Path(__file__).parents[2]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
+COUNT = click.IntRange(1)
+pause_option = click.option(
+    "--pause",
+    type=click.FloatRange(0),
+    default=0.1,
+    show_default=True,
+    help="What resuming a trial costs us, in epochs.",
+)
 data_option = click.option(
     "--data",
     type=click.Path(exists=True, resolve_path=True),

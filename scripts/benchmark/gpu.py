@@ -2,12 +2,25 @@
 
 import json
 import os
+import tempfile
 from typing import Any
 
 import click
 
 from scripts.benchmark import contest, same_work
 from trainables.hardware import visible_gpus
+
+# All that configs/cifar10_gpu.yaml searches, so that each seed trains the same model.
+_FAST_CNN = {
+    "learning_rate": 0.01,
+    "muon_scale": 5,
+    "momentum": 0.7,
+    "label_smoothing": 0.2,
+    "width": 64,
+    "growth": 4,
+    "batch_size": 512,
+    "activation": "gelu",
+}
 
 
 @click.command(help=__doc__)
@@ -24,16 +37,19 @@ def main(data: str, trials: int, epochs: int, seeds: int, backend: str) -> None:
         f"{next(iter(gpus.values()))}, Keras on {os.environ.get('KERAS_BACKEND', 'tensorflow')}"
     )
     theirs, ours, single = [], [], []
-    for seed in range(seeds):
-        work: dict[str, Any] = {"folder": data, "seed": seed, "epochs": epochs, "repeats": 1}
-        work["trials"] = same_work.baseline_trials(trials)
-        theirs.append(contest.stock("fit_in_turn", json.dumps(work), env=env))
-        keys = same_work.settings(**work) | {"backend": backend}
-        ours.append(contest.ours("baseline_cnn", keys, env))
-        point = {"learning_rate": 0.01, "muon_scale": 5, "momentum": 0.7, "label_smoothing": 0.2}
-        search = {"trials": 1, "max_epochs": 10, "initial": [point | {"width": 64, "growth": 4}]}
-        keys = {"data.path": data, "seed": seed, "backend": backend, "search": search}
-        single.append(contest.ours("cifar10_gpu", keys, env))
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["TUNEFLEET_CACHE"] = f"{scratch}/cache"
+        folder = same_work.subset(data, 50_000, f"{scratch}/ours")
+        for seed in range(seeds):
+            work: dict[str, Any] = {"folder": folder, "seed": seed, "epochs": epochs, "repeats": 1}
+            work["trials"] = same_work.baseline_trials(trials)
+            alike = work | {"folder": same_work.split_alike(folder, seed, f"{scratch}/stock")}
+            theirs.append(contest.stock("fit_in_turn", json.dumps(alike), env=env))
+            keys = same_work.settings(**work) | {"backend": backend}
+            ours.append(contest.ours("baseline_cnn", keys, env))
+            search = {"trials": 1, "max_epochs": 10, "initial": [_FAST_CNN]}
+            keys = {"data.path": folder, "seed": seed, "backend": backend, "search": search}
+            single.append(contest.ours("cifar10_gpu", keys, env))
     for name, entries in (("stock fit", theirs), ("tunefleet", ours)):
         rate = contest.spread([3600 * trials / entry.seconds for entry in entries], ".0f")
         click.echo(f"{contest.line(name, entries)}, {rate} trials an hour")

@@ -7,31 +7,37 @@ import click
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cluster import study
+from cluster.analysis.ranking import Result
+from cluster.analysis.tables import parameter_columns
+from cluster.config.schema import Objective
+from cluster.study.outputs import standings
+from trainables.errors import InputError
 
 
-def table_of(results: list[study.Result]) -> pa.Table:
-    """It has a column for each parameter that varies."""
-    results = sorted(results, key=lambda result: result.trial)
-    names = {name: None for result in results for name in result.params}
-    columns = {name: [result.params.get(name) for result in results] for name in names}
-    varied = {name: values for name, values in columns.items() if len(set(map(str, values))) > 1}
-    epochs = max(result.epochs for result in results)
-    return pa.table(varied | {"curve": [_curve(result, epochs) for result in results]})
-
-
-def _curve(result: study.Result, epochs: int) -> list[float]:
-    """That of a diverged trial ends in NaN. Any other short one would mislead a replay."""
-    if (missing := epochs - result.epochs) and result.status != "diverged":
-        raise click.ClickException(
-            f"trial {result.trial} is {result.status} after {result.epochs} of {epochs} epochs"
-        )
-    losses = [epoch["val_loss"] for epoch in result.history] + [None] * missing
-    return [math.nan if loss is None else loss for loss in losses]
+def table_of(results: list[Result], objective: Objective) -> pa.Table:
+    """It has a column for each parameter that varies. The curves fall as the objective improves."""
+    epochs = max((result.epochs for result in results), default=0)
+    curves = []
+    for result in (results := sorted(results, key=lambda result: result.trial)):
+        if result.epochs < epochs and result.score is not None:
+            raise InputError(
+                f"trial {result.trial} has {result.epochs} of {epochs} epochs; a table needs whole "
+                "curves, from a finished study with `scheduler: none` and no patience"
+            )
+        values = [epoch[objective.metric] for epoch in result.history]
+        losses = [math.nan if value is None else -objective.gain(value) for value in values]
+        curves.append(losses + [math.nan] * (epochs - result.epochs))
+    varied = {
+        name: column
+        for name, column in parameter_columns(results).items()
+        if len(column.unique()) > 1
+    }
+    return pa.table(varied | {"curve": curves})
 
 
 @click.command(help=__doc__)
 @click.argument("source")
 @click.argument("output", type=click.Path(dir_okay=False, path_type=Path))
 def main(source: str, output: Path) -> None:
-    pq.write_table(table_of(study.results(source)), output)
+    objective, results = standings(source)
+    pq.write_table(table_of(results, objective), output)

@@ -42,10 +42,11 @@ def settings(
     search = {"initial": trials, "trials": len(trials), "max_epochs": epochs, "repeats": repeats}
     rates = sorted({trial["learning_rate"] for trial in trials})
     others = {"data.path": folder, "seed": seed, "space.learning_rate": rates}
+    others["space.patience"] = epochs  # never runs out, since stock trains every epoch
     return {f"search.{key}": value for key, value in search.items()} | others
 
 
-def _subset(data: str, images: int, folder: str) -> str:
+def subset(data: str, images: int, folder: str) -> str:
     Path(folder).mkdir()
     for split, count in (("train", images), ("test", images // 5)):
         table = pq.read_table(sorted(Path(data).rglob(f"{split}*.parquet")))
@@ -82,7 +83,7 @@ def main(
     entries: dict[str, list[Entry]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["TUNEFLEET_CACHE"] = f"{scratch}/cache"
-        folder = _subset(data, images, f"{scratch}/ours")
+        folder = subset(data, images, f"{scratch}/ours")
         work: dict[str, Any] = {"folder": folder, "trials": points}
         work |= {"epochs": epochs, "repeats": 2 if is_wide else 1}
         for seed in range(seeds):

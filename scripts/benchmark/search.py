@@ -1,6 +1,7 @@
 """Replays tables of recorded curves: how many fewer epochs do we need than the best peer?"""
 
 import logging
+import math
 import statistics
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,15 @@ from joblib import Parallel, delayed
 from numpy.typing import NDArray
 
 from cluster.config.schema import Search
+from cluster.rungs import RULES
+from scripts.benchmark.contest import COUNT, pause_option
 from scripts.simulation.clock import Replay, replay
 from scripts.simulation.ours import Ours
 from scripts.simulation.peers import PEERS
 from scripts.simulation.tables import Table, tables_in
 
 _RESAMPLES = 200
+_PAIRINGS = [f"{a}+{b}" for a in ("forest", "bayesian", "sobol", "random") for b in RULES]
 
 
 def _run(table: Table, name: str, seed: int, workers: int, budget: int, pause: float) -> Replay:
@@ -27,20 +31,27 @@ def _run(table: Table, name: str, seed: int, workers: int, budget: int, pause: f
     return replay(Ours(table, seed, search), workers, budget, pause, seed)
 
 
-def _saving(ours: NDArray[Any], peers: list[NDArray[Any]]) -> float:
-    """The peers' budget, over the epochs at which our mean reaches the best peer's last mean."""
-    reached = ours.mean(axis=0) <= min(peer[:, -1].mean() for peer in peers)
-    return float(peers[0].shape[1] / (reached.argmax() + 1)) if reached.any() else 0.0
+def saving(ours: NDArray[Any], peers: list[NDArray[Any]]) -> float:
+    """How many times sooner our mean reaches the best peer's last mean than any peer's does."""
+    means = [peer.mean(axis=0) for peer in peers]
+    target = min(mean[-1] for mean in means)
+
+    def epochs(mean: NDArray[Any]) -> float:
+        return int((mean <= target).argmax()) + 1 if mean[-1] <= target else math.inf
+
+    return min(map(epochs, means)) / epochs(ours.mean(axis=0))
 
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--seeds", default=30, show_default=True)
+@click.option("--seeds", type=click.IntRange(2), default=30, show_default=True)
 @click.option("--workers", type=click.IntRange(1, 500), default=4, show_default=True)
-@click.option("--trainings", default=15, show_default=True, help="The peers' budget.")
-@click.option("--pause", default=0.1, show_default=True, help="What resuming costs us, in epochs.")
-@click.option("--every", type=click.IntRange(1), default=1, help="Count so many epochs as one.")
-@click.option("--ours", "pairings", multiple=True, metavar="SAMPLER+SCHEDULER")
+@click.option("--trainings", type=COUNT, default=15, show_default=True, help="The peers' budget.")
+@pause_option
+@click.option("--every", type=COUNT, default=1, help="Count so many epochs as one.")
+@click.option(
+    "--ours", "pairings", type=click.Choice(_PAIRINGS), multiple=True, metavar="SAMPLER+SCHEDULER"
+)
 def main(
     folder: Path,
     seeds: int,
@@ -55,6 +66,8 @@ def main(
     random, pool = np.random.default_rng(0), Parallel(-1)
     for table in tables_in(folder, every):
         budget, curves = trainings * table.epochs, {}
+        if budget < workers:
+            raise click.UsageError(f"{budget} epochs cannot occupy {workers} workers")
         click.echo(table.name)
         for name in [*PEERS, *pairings]:
             allowed = budget if name in PEERS else round(budget * 1.25)  # so that a loss shows
@@ -63,18 +76,19 @@ def main(
             )
             curves[name] = np.array([run.best for run in runs])
             last, busy = curves[name][:, budget - 1], statistics.fmean(run.busy for run in runs)
-            error = last.std() / np.sqrt(max(1, seeds - 1))
+            error = last.std() / np.sqrt(seeds - 1)
             text = f"  {name}: loss {last.mean():.4f} ± {error:.4f}, {busy:.1%} busy"
             if name in pairings:
                 draws = [np.arange(seeds), *random.integers(seeds, size=(_RESAMPLES, seeds))]
-                found = [_saving(curves[name][d], [curves[p][d] for p in PEERS]) for d in draws]
+                found = [saving(curves[name][d], [curves[p][d] for p in PEERS]) for d in draws]
                 savings[name].append(found)
                 text += f", saving {_interval(np.array(found))}"
             click.echo(text)
     for name, tables in savings.items():
         means = np.prod(tables, axis=0) ** (1 / len(tables))
         click.echo(f"{name}: geometric mean saving {_interval(means)}")
-    click.echo("Brackets hold 80% of resamples of the seeds. A saving of 0.00 is one below 0.8.")
+    click.echo("Brackets hold 80% of resamples of the seeds.")
+    click.echo("0.00 means that on some table we had not caught up after 1.25 times the budget.")
 
 
 def _interval(values: NDArray[Any]) -> str:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from scripts.benchmark.contest import spread
+from scripts.benchmark.contest import COUNT, pause_option, spread
 from scripts.simulation.clock import replay
 from scripts.simulation.ours import Ours
 from scripts.simulation.tables import tables_in
@@ -13,10 +13,18 @@ from scripts.simulation.tables import tables_in
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--workers", type=click.IntRange(1, 500), default=64, show_default=True)
-@click.option("--trials", default=2000, show_default=True)
-@click.option("--pause", default=0.1, show_default=True, help="What resuming costs, in epochs.")
-@click.option("--epoch-seconds", default=10.0, show_default=True, help="Against decisions' time.")
+@click.option("--trials", type=COUNT, default=2000, show_default=True)
+@pause_option
+@click.option(
+    "--epoch-seconds",
+    type=click.FloatRange(0, min_open=True),
+    default=10.0,
+    show_default=True,
+    help="Against decisions' time.",
+)
 def main(folder: Path, workers: int, trials: int, pause: float, epoch_seconds: float) -> None:
+    if trials <= workers:
+        raise click.UsageError("--trials must be above --workers")
     runs = []
     for table in tables_in(folder):
         ours, enough = Ours(table, 0, {"trials": trials}), 2 * trials * table.epochs

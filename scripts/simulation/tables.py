@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import click
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from cluster.significance import ranks
+from trainables.errors import InputError
 
 
 class Table:
@@ -21,17 +21,23 @@ class Table:
     """
 
     def __init__(self, path: Path, every: int = 1) -> None:
-        table = pq.read_table(path)
-        self.name = path.stem
-        curves = table["curve"].to_pylist() if "curve" in table.column_names else []
-        if len({len(curve or ()) for curve in curves}) != 1 or not curves[0]:
-            raise click.ClickException(f"{path} needs a column `curve`, of lists of one length")
-        self.curves = np.array(curves, float)[:, ::-every][:, ::-1]
-        self.epochs: int = self.curves.shape[1]
+        try:
+            table = pq.read_table(path)
+            curves = np.array(table["curve"].to_pylist(), float)[:, ::-every][:, ::-1]
+        except (IndexError, KeyError, ValueError) as error:
+            raise InputError(
+                f"{path} must be Parquet, with a column `curve` of lists of numbers of one length"
+            ) from error
+        self.name, self.curves = path.stem, np.where(np.isfinite(curves), curves, np.nan)
+        self.epochs: int = curves.shape[1]
+        # pandas saves its index as a column, and that of a sorted table would leak the ranking.
+        names = [n for n in table.column_names if n != "curve" and not n.startswith("__index_")]
+        if not names or np.isnan(self.curves).all():
+            raise InputError(f"{path} needs a parameter's column, and a finite loss")
         self.choices: dict[str, int] = {}  # how many values each has
         self._columns: dict[str, NDArray[Any]] = {}
-        for name in (name for name in table.column_names if name != "curve"):
-            column = table[name]
+        for title in names:
+            name, column = title.replace("/", "_"), table[title]  # tuners take a slash for nesting
             if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
                 self._columns[name] = ranks(column.to_numpy()) / len(column)
             else:
@@ -49,12 +55,12 @@ class Table:
 
 def tables_in(folder: Path, every: int = 1) -> list[Table]:
     if not (paths := sorted(folder.glob("*.parquet"))):
-        raise click.ClickException(f"{folder} holds no Parquet file")
+        raise InputError(f"{folder} holds no Parquet file")
     return [Table(path, every) for path in paths]
 
 
 class Rows:
-    """Gives each proposal the nearest row that no earlier one got, so none is wasted."""
+    """Gives each proposal the nearest row of those given least often, so none is wasted."""
 
     def __init__(self, table: Table) -> None:
         self._table, self._taken = table, np.zeros(len(table.curves), int)

@@ -1,17 +1,19 @@
 """The simulator, and what it shows of the default search."""
 
-import click
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from cluster.config.schema import Objective
 from cluster.study import Result
 from scripts.benchmark.record import table_of
+from scripts.benchmark.search import saving
 from scripts.simulation.clock import replay
 from scripts.simulation.ours import Ours
 from scripts.simulation.peers import PEERS
 from scripts.simulation.tables import Rows, Table
+from trainables.errors import InputError
 
 
 @pytest.fixture(scope="module")
@@ -55,17 +57,52 @@ def test_many_workers_stay_busy_unless_pauses_or_the_end_idle_them(table):
     assert free.busy < free.busy_early
 
 
-def _result(trial, status, losses, rate):
-    history = [{"val_loss": loss} for loss in losses]
+def test_a_saving_counts_only_the_epochs_that_a_peer_needed():
+    quick, slow = np.array([[2, 1, 1, 1, 1, 1]]), np.array([[3, 3, 2, 2, 2, 1]])
+    assert saving(quick, [quick, slow]) == 1
+    assert saving(quick, [slow, slow + 1]) == 3
+    assert saving(slow + 1, [slow]) == 0
+
+
+def test_a_table_from_pandas_or_ray_is_searched_by_its_parameters_alone(tmp_path):
+    curves = [[3, -np.inf], [2, None], [2, 1]]
+    columns = {"config/lr": [0.1, 0.2, 0.3], "__index_level_0__": [2, 1, 0], "curve": curves}
+    pq.write_table(pa.table(columns), tmp_path / "t.parquet")
+    table = Table(tmp_path / "t.parquet")
+    assert table.numbers == ["config_lr"]
+    assert replay(PEERS["Ray ASHA + Optuna"](table, 0), 1, 12, 0, 0).best[-1] == 1
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"x": [1, 2]},
+        {"x": [1, 2], "curve": [1.0, 2.0]},
+        {"x": [1, 2], "curve": [[1.0], [2.0, 1.0]]},
+        {"x": [1, 2], "curve": [[1.0], None]},
+        {"x": [1], "curve": [["low"]]},
+        {"x": [1], "curve": [[np.nan]]},
+        {"curve": [[1.0]]},
+    ],
+)
+def test_a_table_that_cannot_be_replayed_is_named(tmp_path, columns):
+    pq.write_table(pa.table(columns), tmp_path / "odd.parquet")
+    with pytest.raises(InputError, match=r"odd\.parquet"):
+        Table(tmp_path / "odd.parquet")
+
+
+def _result(trial, accuracies, rate, score):
+    history = [{"val_accuracy": value} for value in accuracies]
     params = {"rate": rate, "fixed": 1}
-    return Result(trial, status, params, len(losses), None, None, None, history, None)
+    return Result(trial, "completed", params, len(history), None, score, None, history, None)
 
 
 def test_a_studys_curves_become_a_table(tmp_path):
-    results = [_result(1, "completed", [3, 2, 1], 0.1), _result(0, "diverged", [4, None], 0.9)]
-    pq.write_table(table_of(results), tmp_path / "t.parquet")
+    results = [_result(1, [1, 2, 3], 0.1, 3), _result(0, [4, None], 0.9, None)]
+    objective = Objective.model_validate("val_accuracy")
+    pq.write_table(table_of(results, objective), tmp_path / "t.parquet")
     table = Table(tmp_path / "t.parquet")
-    np.testing.assert_equal(table.curves, [[4, np.nan, np.nan], [3, 2, 1]])
+    np.testing.assert_equal(table.curves, [[-4, np.nan, np.nan], [-1, -2, -3]])
     assert (table.numbers, table.choices) == (["rate"], {})
-    with pytest.raises(click.ClickException, match="trial 2 is stopped after 1 of 3 epochs"):
-        table_of([*results, _result(2, "stopped", [5], 0.5)])
+    with pytest.raises(InputError, match="trial 2 has 1 of 3 epochs"):
+        table_of([*results, _result(2, [5], 0.5, 5)], objective)
