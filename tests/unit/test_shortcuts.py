@@ -11,6 +11,7 @@ from keras import layers
 from trainables.engine import fresh_session
 from trainables.recipes import Recipe
 from trainables.shortcuts import take_shortcuts
+from trainables.tensorflow_only.fusing import fuse
 
 
 def drawn(pick):
@@ -108,3 +109,27 @@ def test_a_layer_with_a_dtype_of_its_own_keeps_it(own):
     take_shortcuts(model)
     assert model(images).dtype == plain.dtype
     np.testing.assert_allclose(np.float32(model(images)), np.float32(plain), atol=0.02)
+
+
+@pytest.mark.parametrize("padding", ["valid", "same"])
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (3, 1), ((2, 4), 1), (3, 2)])
+def test_a_narrow_convolution_runs_along_the_batch_with_the_same_result(padding, kernel, stride):
+    fresh_session("mixed_bfloat16", 0)
+    convolution = layers.Conv2D(6, kernel, stride, padding)
+    model = keras.Sequential([keras.Input((9, 5, 4)), convolution])
+    model.compile("sgd")
+    images = tf.random.normal((3, 9, 5, 4))
+
+    def step():
+        with tf.GradientTape() as tape:
+            tape.watch(images)
+            outputs = model(images)
+            loss = tf.reduce_sum(tf.square(tf.cast(outputs, tf.float32)))
+        return tf.cast(outputs, tf.float32), *tape.gradient(loss, [images, convolution.kernel])
+
+    plain = step()
+    fuse(model)
+    graph = tf.function(step).get_concrete_function()
+    assert ("Conv3D" in {op.type for op in graph.graph.get_operations()}) == (stride == 1)
+    for ours, theirs in zip(graph(), plain, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=0.03 * np.abs(theirs).max())

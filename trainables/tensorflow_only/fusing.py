@@ -12,6 +12,8 @@ import tensorflow as tf
 
 from trainables.optimizers import adam_slots, unwrapped
 
+_SHORT_ROW = 8
+
 
 def fuse(model: keras.Model) -> None:
     _fuse_layers(model)
@@ -28,6 +30,19 @@ def _fuse_layers(model: keras.Model) -> None:
             layer.call = partial(_batch_norm, layer, layer.call)
         elif type(layer) is keras.layers.Activation and layer.activation is keras.activations.gelu:
             layer.call = lambda inputs: _gelu(inputs)
+        elif type(layer) is keras.layers.Conv2D and layer.compute_dtype == "bfloat16":
+            layer.convolution_op = partial(_convolve, layer, layer.convolution_op)
+
+
+def _convolve(layer: keras.layers.Conv2D, plain: Any, inputs: Any, kernel: Any) -> Any:
+    """oneDNN works along each row, which short rows waste. The batch can be the row instead."""
+    is_usual = layer.strides == layer.dilation_rate == (1, 1) and layer.groups == 1
+    width = inputs.shape[2] if is_usual and layer.data_format == "channels_last" else None
+    if width is None or width >= _SHORT_ROW:
+        return plain(inputs, kernel)
+    volume = tf.expand_dims(tf.transpose(inputs, (1, 2, 0, 3)), 0)
+    outputs = tf.nn.conv3d(volume, tf.expand_dims(kernel, 2), (1,) * 5, layer.padding.upper())
+    return tf.transpose(tf.squeeze(outputs, 0), (2, 0, 1, 3))
 
 
 @tf.custom_gradient  # type: ignore[untyped-decorator]
