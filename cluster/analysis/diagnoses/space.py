@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cluster.analysis import ranges
 from cluster.analysis.diagnoses.diagnosis import Diagnosis, TooLittleError, require
 from cluster.analysis.evidence import Axis, Evidence
+from cluster.analysis.wording import shown
 from cluster.significance import correlation, effect_bounds, enrichment, ranks
 from cluster.space.domains import Choice, identity
 from cluster.store.records import Trial
@@ -133,13 +134,12 @@ def idle(evidence: Evidence) -> Iterator[Diagnosis]:
         late = 2 * epochs[-1] >= evidence.run.config.search.max_epochs
         value = evidence.winner[1].params.get(axis.name, axis.domain.middle())
         fixed = Choice(values=[value], when=axis.domain.when)
-        shown = f"{value:.4g}" if isinstance(value, float) else fixed
         yield Diagnosis(
             "no_difference",
             f"{axis.name} made no difference" + ("" if late else f" by epoch {epochs[-1]}"),
             f"Up to epoch {epochs[-1]}, it accounts for under {_NEGLIGIBLE:.0%} of the variance "
             "in the trials' ranks.",
-            f"Fix it at {shown}, or widen its range."
+            f"Fix it at {shown(value)}, or widen its range."
             if late
             else "Raise search.min_epochs to see whether it matters later.",
             {axis.name: fixed} if late else {},
