@@ -27,8 +27,9 @@ class Scaling(NamedTuple):
 
     @classmethod
     def of(cls, normalization: str, data: SearchData) -> "Scaling":
-        if normalization != "standard":
-            return cls() if normalization == "unit" else cls((2 / 255,), (-1.0,))
+        fixed = {"unit": cls(), "symmetric": cls((2 / 255,), (-1.0,)), "none": cls((1.0,))}
+        if normalization in fixed:
+            return fixed[normalization]
         pixels = training_sample(data).reshape(-1, data.shape.image[2])
         deviation = np.maximum(pixels.std(axis=0), 1)
         return cls((1 / deviation).tolist(), (-pixels.mean(axis=0) / deviation).tolist())

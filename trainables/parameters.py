@@ -136,8 +136,9 @@ _CONVOLUTIONS = ("blocks", "convs_per_block")
 LOOP = (
     Parameter("batch_size", int, 32, "Images in each training step", least=1),
     Parameter("normalization", str, "unit",
-              "Pixels in [0, 1], in [-1, 1], or with mean 0 and variance 1 in each channel",
-              choices=("unit", "symmetric", "standard")),
+              "Pixels in [0, 1], in [-1, 1], with mean 0 and variance 1 in each channel, or left "
+              "in 0-255. Your own model gets none by default if it scales them itself",
+              choices=("unit", "symmetric", "standard", "none")),
     Parameter("flip", bool, False, "Mirror each image left to right in every other pass",
               dial=True, capacity=-1),
     Parameter("shift", int, 0, "Move each image by up to this many pixels each way", least=0,
@@ -148,8 +149,9 @@ LOOP = (
               "Average each image's output with its mirror's, in validation and in the export"),
     Parameter("test_shift", int, 0,
               "Likewise with two copies, moved diagonally by this many pixels", least=0),
-    Parameter("patience", int, None, "Finish after this many epochs with no lower val_loss",
-              least=1, dial=True),
+    Parameter("patience", int, None,
+              "Finish after this many epochs with no lower val_loss, or with no better objective "
+              "where there is no val_loss", least=1, dial=True),
     Parameter("plateau_patience", int, None,
               "Lower the rate after each this many epochs with no lower val_loss", least=1,
               read_when=_MAY_PLATEAU, dial=True),
