@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import keras
@@ -11,19 +12,13 @@ from trainables.errors import InputError
 from trainables.parameters import Values
 from trainables.schedules import Schedule
 
-_STOCK = {
-    "sgd": keras.optimizers.SGD,
-    "adam": keras.optimizers.Adam,
-    "adamw": keras.optimizers.AdamW,
-    "rmsprop": keras.optimizers.RMSprop,
-}
-
 
 class Muon(keras.optimizers.Adam):
     """Orthogonalised momentum for hidden kernels, and Adam for the head and the biases.
 
     Keras's own Muon sends every convolution kernel to AdamW, because it is not 2-D.
-    `renormalise` holds each kernel's norm fixed, which suits kernels that feed batch norm.
+    `renormalise` resets each kernel's norm at every step, which suits kernels that feed batch
+    norm. Only weight decay lowers the norm that they are reset to.
     """
 
     def __init__(self, renormalise: bool, **adam: Any) -> None:
@@ -53,9 +48,59 @@ class Muon(keras.optimizers.Adam):
         nesterov = ops.reshape(gradient + momentum * velocity, (-1, outputs))
         step = ops.reshape(orthogonalised(nesterov), variable.shape)
         kernel = ops.convert_to_tensor(variable)
+        rate = ops.cast(learning_rate, kernel.dtype)
         if self.renormalise:
             kernel = kernel * (math.sqrt(outputs) / _norm(kernel))
-        self.assign(variable, kernel - ops.cast(learning_rate, kernel.dtype) * scale * step)
+            if self.weight_decay is not None:
+                kernel = kernel * self._left_by_decay(variable, rate, rate * scale)
+        self.assign(variable, kernel - rate * scale * step)
+
+    def _left_by_decay(self, variable: Any, rate: Any, step_size: Any) -> Any:
+        """The share of a kernel's norm that weight decay has left, which renormalising must keep.
+
+        Decay multiplies the squared share by (1 - rate * decay)^2, and a step adds step_size^2.
+        Renormalising divides it by 1 + step_size^2, as it would without decay. So the share
+        settles where decay and steps balance, as an ordinary kernel's norm does.
+        """
+        # Adam's slots are idle for this kernel. A new variable would not fit older checkpoints.
+        _, slot = adam_slots(self, variable)
+        lost, decay = ops.convert_to_tensor(slot), rate * ops.convert_to_tensor(self.weight_decay)
+        lost = (lost + (1 - lost) * decay * (2 - decay)) / (1 + ops.square(step_size))
+        self.assign(slot, lost)
+        return ops.sqrt(ops.maximum(1 - lost, 0))
+
+
+_KINDS = {
+    "sgd": keras.optimizers.SGD,
+    "adam": keras.optimizers.Adam,
+    "adamw": keras.optimizers.AdamW,
+    "rmsprop": keras.optimizers.RMSprop,
+    "muon": Muon,
+}
+
+
+class _ClipsValuesFirst(keras.optimizers.Optimizer):
+    """Keras clips either by value or by norm. This clips by value, and leaves it the norm."""
+
+    def __init__(self, clipvalue: float, **options: Any) -> None:
+        super().__init__(**options)
+        self._largest = clipvalue
+
+    def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
+        # A LossScaleOptimizer has unscaled the gradients before it calls this.
+        clipped = [ops.clip(gradient, -self._largest, self._largest) for gradient in grads]
+        super().apply(clipped, trainable_variables)
+
+
+@cache
+def _clipping_twice(kind: type) -> type:
+    return type(kind.__name__, (_ClipsValuesFirst, kind), {})
+
+
+def is_plain_adam(optimizer: keras.optimizers.Optimizer | None) -> bool:
+    """Whether it updates a variable as Keras's Adam does, which a user's subclass may not."""
+    kinds = (keras.optimizers.Adam, keras.optimizers.AdamW)
+    return type(optimizer) in (*kinds, *map(_clipping_twice, kinds))
 
 
 def adam_slots(optimizer: keras.optimizers.Adam, variable: Any) -> tuple[Any, Any]:
@@ -82,29 +127,24 @@ def orthogonalised(matrix: Any) -> Any:
 def build(values: Values, schedule: Schedule, renormalise: bool) -> keras.optimizers.Optimizer:
     """The values that are dials are held in variables, which `set_dials` fills."""
     name, momentum = values["optimizer"], values["momentum"]
-    options: dict[str, Any] = {"learning_rate": schedule}
+    options: dict[str, Any] = {
+        "learning_rate": schedule,
+        "clipvalue": values["clip_value"],
+        "global_clipnorm": values["clip_norm"],
+    }
     if name in ("sgd", "rmsprop"):
         nesterov = name == "sgd" and values["nesterov"]
         options["momentum"] = (0.9 if nesterov else 0.0) if momentum is None else momentum
         options |= {"nesterov": True} if nesterov else {}
-    optimizer = Muon(renormalise, **options) if name == "muon" else _STOCK[name](**options)
+    elif name == "muon":
+        options["renormalise"] = renormalise
+    clips_twice = values["clip_value"] and values["clip_norm"]
+    optimizer = (_clipping_twice(_KINDS[name]) if clips_twice else _KINDS[name])(**options)
     optimizer.peak = schedule.peak = optimizer.add_variable((), dtype="float32", name="peak")
     if values["weight_decay"] or name == "adamw":
         optimizer.weight_decay = optimizer.add_variable((), dtype="float32", name="decay")
     optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
-    _clip(optimizer, values["clip_value"], values["clip_norm"])
     return optimizer
-
-
-def _clip(optimizer: keras.optimizers.Optimizer, value: float | None, norm: float | None) -> None:
-    if not (value and norm):
-        optimizer.clipvalue, optimizer.global_clipnorm = value, norm
-        return
-    # Keras applies one kind only, so the other comes first.
-    optimizer.global_clipnorm, apply = norm, optimizer.apply
-    optimizer.apply = lambda gradients, variables=None: apply(
-        [ops.clip(gradient, -value, value) for gradient in gradients], variables
-    )
 
 
 def set_dials(optimizer: keras.optimizers.Optimizer, values: Values) -> None:

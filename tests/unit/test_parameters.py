@@ -12,13 +12,15 @@ from cluster import study
 from cluster.config.schema import Data
 from cluster.runner.sources import load_data, silent
 from tests.support import DIGITS, write_digits
-from trainables import optimizers
+from trainables import engine, optimizers
 from trainables.classifier import Classifier
 from trainables.hardware import Hardware
 from trainables.parameters import MODELS
 from trainables.recipes import BuiltIn
 from trainables.schedules import Schedule
 
+PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
+OPTIMIZERS = MODELS["cnn"].declared["optimizer"].choices
 SMALL = {
     "mlp": {"units": 4},
     "cnn": {"blocks": 2, "width": 2, "units": 4, "dense_layers": 2},
@@ -46,8 +48,15 @@ def digits():
     return load_data(Data(**DIGITS["data"]), 0, silent)[1][0]
 
 
-def classifier(data, model, **params):
-    return Classifier(BuiltIn(model, SMALL[model] | params), data, Hardware(1, 0, "float32"), 0, 4)
+def classifier(data, model, precision="float32", **params):
+    return Classifier(BuiltIn(model, SMALL[model] | params), data, Hardware(1, 0, precision), 0, 4)
+
+
+def dialled(renormalise=False, **params):
+    values = MODELS["mlp"].with_defaults(params)
+    optimizer = optimizers.build(values, Schedule(values, 1, 1), renormalise)
+    optimizers.set_dials(optimizer, values)
+    return optimizer
 
 
 def behaviour(data, model, params):
@@ -107,6 +116,121 @@ def test_changing_a_parameter_changes_the_model_the_optimizer_or_the_batches(dig
     assert all(one != other for at, one in enumerate(seen) for other in seen[:at])
 
 
+def outcome(data, model, precision, params):
+    """The outputs after two real steps, and when it would stop. Tracing would take much longer."""
+    made = classifier(data, model, precision, **params)
+    trainer, batches = made.engine.trainer, made.batches(1)
+    trainer.jit_compile, trainer.run_eagerly, trainer.steps_per_execution = False, True, 1
+    if precision == "mixed_float16":
+        trainer.optimizer.dynamic_scale.assign(64)  # or the first steps overflow, and are skipped
+    trainer.train_on_batch(*batches[0])
+    made._fit, stops = lambda epoch: {"val_loss": epoch}, []
+    for epoch in range(1, 4):
+        made.train_epoch(epoch)
+        stops.append(made.should_stop())
+    optimizers.unwrapped(trainer.optimizer).iterations.assign(2 * len(batches) + 1)
+    trainer.train_on_batch(*batches[1])
+    outputs = made.engine._predictor(data.validation.take(slice(8)))
+    return np.append(keras.ops.convert_to_numpy(outputs), stops)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("model", MODELS)
+def test_each_parameter_changes_what_each_model_learns(digits, monkeypatch, model, precision):
+    monkeypatch.setattr(engine, "_idle", type(engine._idle)(maxlen=2))  # these run eagerly
+    # With fewer units, all may be dead.
+    common = {"learning_rate": 0.02} | {n: 8 for n in ("width", "units") if n in SMALL[model]}
+    changed = {"clip_value": 1e-3, "clip_norm": 1e-3, "activation": "tanh", "schedule": "cosine"}
+    declared, baselines, idle = MODELS[model].declared, {}, []
+    names = [*declared, *(f"{name}_1" for name in declared if declared[name].layers)]
+    for name in names:
+        if (model, name) == ("fast_cnn", "normalization"):
+            continue  # whitening undoes it, as the next test shows
+        shared = name if name in declared else name.removesuffix("_1")
+        base = common | NEEDS.get(shared, {})
+        if (key := str(base)) not in baselines:
+            baselines[key] = outcome(digits, model, precision, base)
+        now = MODELS[model].with_defaults(SMALL[model] | base)[shared]
+        value = changed.get(name) or other_values(declared[shared], now)[0]
+        after = outcome(digits, model, precision, base | {name: value})
+        assert np.isfinite(after).all(), name
+        idle += [name] * np.allclose(after, baselines[key], rtol=0, atol=1e-5)
+    assert idle == []
+    np.testing.assert_array_equal(outcome(digits, model, precision, common), baselines[str(common)])
+
+
+def test_whitening_undoes_normalisation(digits):
+    def whitened(normalization):
+        made = classifier(digits, "fast_cnn", normalization=normalization).engine
+        images = made.encoding.images(digits.validation.take(slice(8)))
+        return np.asarray(made.model.get_layer("whitening")(images))
+
+    for normalization in ("symmetric", "none"):
+        np.testing.assert_allclose(whitened(normalization), whitened("unit"), atol=1e-3)
+
+
+def each_optimizer():
+    for at, optimizer in enumerate(OPTIMIZERS):
+        for shift, precision in enumerate(PRECISIONS):
+            is_quick = precision == "mixed_float16" and optimizer in ("adam", "muon")
+            model = list(MODELS)[(at + shift + 2) % 3]
+            yield pytest.param(
+                model, optimizer, precision, marks=() if is_quick else pytest.mark.long
+            )
+
+
+@pytest.mark.parametrize(("model", "optimizer", "precision"), list(each_optimizer()))
+def test_each_optimizer_learns_with_all_its_options_at_once(digits, model, optimizer, precision):
+    keys = {"optimizer": optimizer, "learning_rate": 0.3 if optimizer == "sgd" else 0.01}
+    keys |= {"clip_value": 0.1, "clip_norm": 1.0, "weight_decay": 0.01, "l1": 1e-5, "l2": 1e-4}
+    keys |= {"momentum": 0.5, "nesterov": True, "muon_scale": 5.0, "warmup": 0.1, "dropout": 0.1}
+    keys |= {"width": 8, "units": 16, "blocks": 1, "batch_norm": True, "batch_size": 32}
+    trainable = classifier(digits, model, precision, **keys)
+    first, _, third = (trainable.train_epoch(epoch)["loss"] for epoch in (1, 2, 3))
+    assert third < 0.9 * first
+
+
+def norms_under_muon(decay, steps):
+    """A renormalised kernel's norm after each of some random steps, as a share of the usual."""
+    keys = {"optimizer": "muon", "learning_rate": 0.02, "muon_scale": 5.0, "momentum": 0.0}
+    optimizer, random = dialled(True, **keys, weight_decay=decay), np.random.default_rng(0)
+    variables = [keras.Variable(random.normal(size=(64, n)), dtype="float32") for n in (4, 1)]
+    norms = []
+    for _ in range(steps):
+        optimizer.apply(
+            [random.normal(size=v.shape).astype("float32") for v in variables], variables
+        )
+        norms.append(np.linalg.norm(variables[0].numpy()) / 2)
+    return np.array(norms)
+
+
+def test_weight_decay_shrinks_a_renormalised_kernel_until_its_steps_make_up_for_it():
+    plain, decayed = norms_under_muon(None, 100), norms_under_muon(2.0, 100)
+    np.testing.assert_allclose(plain, 1, atol=0.03)
+    np.testing.assert_allclose(decayed[:5], (1 - 0.02 * 2) ** np.arange(1, 6), atol=0.04)
+    balance = 0.1 / math.sqrt(0.1**2 + 2 * 0.02 * 2)  # where an ordinary kernel's norm settles
+    assert decayed[-20:].mean() == pytest.approx(balance, rel=0.1)
+    np.testing.assert_allclose(norms_under_muon(1e-7, 20), plain[:20], atol=1e-6)
+
+
+def test_weight_decay_under_muon_survives_a_pause_and_adds_one_number_to_a_checkpoint(
+    digits, tmp_path
+):
+    trainable = classifier(digits, "fast_cnn", weight_decay=2.0)
+    trainable.train_epoch(1)
+    trainable.save(tmp_path)
+    unbroken = trainable.train_epoch(2)
+    kernel = trainable.engine.model.layers[2].kernel.numpy()
+    assert np.linalg.norm(kernel) < 0.9 * math.sqrt(kernel.shape[-1])
+    del trainable
+    (trainable := classifier(digits, "fast_cnn", weight_decay=2.0)).load(tmp_path)
+    assert trainable.train_epoch(2) == unbroken
+    # Checkpoints list their variables by position, so one more would orphan the older ones.
+    without = classifier(digits, "fast_cnn").engine.training_state
+    assert len(trainable.engine.training_state) == len(without) + 1
+
+
 FORMULAS = {
     "constant": lambda t, f: 1,
     "linear": lambda t, f: 1 - f,
@@ -147,21 +271,28 @@ def test_every_schedule_survives_a_pause_exactly(digits, tmp_path, schedule):
         trainable.save(tmp_path)
 
 
+@pytest.mark.parametrize("loss_scale", [None, 1024.0])
 @pytest.mark.parametrize(
     ("keys", "step"),
     [
         ({"clip_value": 3.5}, [3, 3.5]),
         ({"clip_norm": 1}, [0.6, 0.8]),
         ({"clip_value": 3, "clip_norm": 2**0.5}, [1, 1]),
+        ({"clip_value": 3.5, "clip_norm": 10}, [3, 3.5]),
     ],
 )
-def test_gradients_are_clipped_by_value_and_then_by_norm(keys, step):
-    values = MODELS["mlp"].with_defaults(keys | {"optimizer": "sgd", "learning_rate": 1})
-    optimizers.set_dials(
-        optimizer := optimizers.build(values, Schedule(values, 1, 1), False), values
-    )
-    optimizer.apply([np.float32([3, 4])], [variable := keras.Variable(np.zeros(2, "float32"))])
-    np.testing.assert_allclose(-variable.numpy(), step, rtol=1e-5)
+def test_unscaled_gradients_are_clipped_by_value_and_then_by_norm(keys, step, loss_scale):
+    optimizer = dialled(**keys, optimizer="sgd", learning_rate=1)
+    if loss_scale:
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer, loss_scale)
+    optimizer.build([variable := keras.Variable(np.zeros(2, "float32"))])
+    gradients = [keras.ops.convert_to_tensor(np.float32([3, 4]) * (loss_scale or 1))]
+    if keras.backend.backend() == "jax":
+        state = [v.value for v in optimizer.variables]
+        (variable,), _ = optimizer.stateless_apply(state, gradients, [variable.value])
+    else:
+        optimizer.apply(gradients, [variable])
+    np.testing.assert_allclose(-keras.ops.convert_to_numpy(variable), step, rtol=1e-5)
 
 
 def test_widths_taper_unless_a_layer_has_its_own(digits):
