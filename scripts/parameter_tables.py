@@ -39,13 +39,19 @@ smoothing or penalties, so that they can be compared between trials.
 """
 _ABOUT = {
     "mlp": "The flattened image, then dense layers. With no hidden layer, it reads neither\n"
-    "`activation` nor `batch_norm`.",
+    "`activation` nor `batch_norm`. Muon, which leaves the last layer to Adam, is then Adam: it\n"
+    "reads neither `muon_scale` nor `momentum`, and a study of such trials alone is refused.",
     "cnn": "Blocks of convolutions, each ending in a pooling, and then dense layers. A trial\n"
     "whose image shrinks to nothing fails, with that reason, and the study goes on.",
     "fast_cnn": "A frozen whitening layer; blocks of convolution, batch norm and activation, with\n"
     "a pooling after each block's first convolution; global max pooling; and a linear head. It\n"
     "follows Keller Jordan's airbench (arXiv 2404.00498). Pooling is skipped below 6x6. `width_N`\n"
-    "and `convs_per_block_N` set the Nth block alone.",
+    "and `convs_per_block_N` set the Nth block alone. The whitening layer is fitted after\n"
+    "`normalization`, so `unit`, `symmetric` and `none` give the same model, but for rounding.\n\n"
+    "Muon resets the norm of each convolution's kernel at every step. `weight_decay` lowers that\n"
+    "norm, by `rate * weight_decay` of itself a step, until the steps make up for it. As in any\n"
+    "layer that feeds batch norm, a smaller kernel is then turned further by each step. `l1` and\n"
+    "`l2` change the direction of those kernels' steps, but cannot lower their norm.",
 }
 
 

@@ -22,6 +22,8 @@ class Reader:
     text: str
     inputs: tuple[str, ...]
     test: Callable[[Values], bool]
+    # Names that `test` looks at too, unless the config makes them depend on this parameter.
+    optional_inputs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Parameter:
     below: float | None = None
     choices: tuple[str, ...] = ()
     read_when: Reader | None = None
+    # When its value is not what the trial gets. The text is the error, if that is every trial.
+    void_when: Reader | None = None
     # For a parameter that `<name>_<n>` sets for one layer: how many such layers there are.
     layers: tuple[str, ...] = ()
     # No compiled step holds its value, only whether it is on, so trials can share one.
@@ -130,6 +134,12 @@ _ON_PLATEAU = Reader(
     f"{_PLATEAU} and has plateau_patience", ("schedule", "plateau_patience"), on_plateau
 )
 _NOT_A_CYCLE = Reader("schedule is not 1cycle", ("schedule",), lambda v: v["schedule"] != "1cycle")
+_SGD_WITH_MOMENTUM = Reader(
+    "optimizer is sgd, and momentum is not 0",
+    ("optimizer",),
+    lambda v: v["optimizer"] == "sgd" and v["momentum"] != 0,
+    optional_inputs=("momentum",),
+)
 _CONVOLUTIONS = ("blocks", "convs_per_block")
 
 # fmt: off
@@ -165,8 +175,7 @@ OPTIMIZATION = (
     Parameter("learning_rate", float, 1e-3, "The peak learning rate", above=0, dial=True),
     Parameter("momentum", float, None, "Unset, it is 0.7 for muon, 0.9 with nesterov, and else 0",
               least=0, below=1, read_when=_among("optimizer", "sgd", "rmsprop", "muon")),
-    Parameter("nesterov", bool, False, "Nesterov's form of momentum",
-              read_when=_among("optimizer", "sgd")),
+    Parameter("nesterov", bool, False, "Nesterov's form of momentum", read_when=_SGD_WITH_MOMENTUM),
     Parameter("muon_scale", float, 25.0, "Muon's rate on kernels, as a multiple of learning_rate",
               above=0, read_when=_among("optimizer", "muon"), dial=True),
     Parameter("weight_decay", float, None,
@@ -266,15 +275,37 @@ class Parameters:
 
 
 def _if_hidden(*declared: Parameter) -> list[Parameter]:
-    """With no hidden layer, an mlp has nothing to activate or normalise."""
-    hidden = _at_least("dense_layers", 1)
-    names = ("activation", "batch_norm")
-    return [replace(p, read_when=hidden) if p.name in names else p for p in declared]
+    """With no hidden layer, an mlp has nothing to activate, to normalise or to give to Muon."""
+
+    def uses_muon(values: Values) -> bool:
+        return bool(values["optimizer"] == "muon" and values["dense_layers"])
+
+    hidden, inputs = _at_least("dense_layers", 1), ("optimizer", "dense_layers")
+    muon = Reader(f"optimizer is muon, and {hidden.text}", inputs, uses_muon)
+    momentum = Reader(
+        f"optimizer is sgd or rmsprop, or is muon and {hidden.text}",
+        inputs,
+        lambda v: v["optimizer"] in ("sgd", "rmsprop") or uses_muon(v),
+    )
+    only_adam = Reader(
+        "muon trains hidden layers and leaves the rest to adam, but dense_layers is 0; "
+        "use adam, or add a hidden layer",
+        inputs,
+        lambda v: v["optimizer"] == "muon" and not uses_muon(v),
+    )
+    changes: dict[str, dict[str, Any]] = {
+        "activation": {"read_when": hidden},
+        "batch_norm": {"read_when": hidden},
+        "muon_scale": {"read_when": muon},
+        "momentum": {"read_when": momentum},
+        "optimizer": {"void_when": only_adam},
+    }
+    return [replace(p, **changes.get(p.name, {})) for p in declared]
 
 
 MODELS = {
     "mlp": Parameters(
-        *_if_hidden(*LAYERS, *DENSE), *OPTIMIZATION, *LOOP, dense_layers=2, plateau_patience=2
+        *_if_hidden(*LAYERS, *DENSE, *OPTIMIZATION), *LOOP, dense_layers=2, plateau_patience=2
     ),
     "cnn": Parameters(*_CNN, *LAYERS, *DENSE, *OPTIMIZATION, *LOOP, plateau_patience=2),
     "fast_cnn": Parameters(

@@ -1,6 +1,7 @@
 """Which parameters are active together."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from fnmatch import filter as matching
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -31,11 +32,18 @@ class Space:
             raise InputError(
                 f"space.{circle[0]}: the conditions form a circle ({' -> '.join(circle)})"
             ) from error
+        for name, reader in self.readers.items():
+            for other in (other for other in reader.optional_inputs if other in domains):
+                with suppress(CycleError):
+                    more = needs | {name: [*needs[name], other]}
+                    order, needs = list(TopologicalSorter(more).static_order()), more
         self.domains = dict(domains)
+        self._parents = needs
         self._order = order
         # A glob stands for names whose presence matters but whose values do not.
         self._switches = {parent for domain in domains.values() for parent in domain.when}
-        self._switches |= {name for reader in self.readers.values() for name in reader.inputs}
+        for reader in self.readers.values():
+            self._switches |= {*reader.inputs, *reader.optional_inputs}
 
     def _needs(self, name: str, domains: Mapping[str, Domain]) -> list[str]:
         for parent, values in domains[name].when.items():
@@ -52,7 +60,7 @@ class Space:
         return [*domains[name].when, *(n for p in patterns for n in matching(domains, p))]
 
     def depends_on_others(self, name: str) -> bool:
-        return any(self.domains[other].size != 1 for other in self._needs(name, self.domains))
+        return any(self.domains[other].size != 1 for other in self._parents[name])
 
     def is_active(self, name: str, chosen: Params) -> bool:
         for parent, values in self.domains[name].when.items():
@@ -76,6 +84,14 @@ class Space:
 
         `options` gives the positions in a switch's domain that are to be tried.
         """
+        return self._branches(self._switches, options, lambda name, at: self.domains[name].at(at))
+
+    def _branches(
+        self,
+        switches: set[str],
+        options: Callable[[str], Sequence[Any]],
+        value_of: Callable[[str, Any], Any],
+    ) -> Iterator[tuple[Params, list[str]]]:
         stack: list[tuple[int, Params]] = [(0, {})]
         seen = 0
         while stack:
@@ -84,24 +100,26 @@ class Space:
                 name = self._order[at]
                 if not self.is_active(name, chosen):
                     continue
-                if name not in self._switches:
+                if name not in switches:
                     chosen[name] = None
                     continue
-                positions = options(name)
-                seen += len(positions) - 1
+                tried = options(name)
+                seen += len(tried) - 1
                 if seen >= MOST_BRANCHES:
                     raise InputError(f"space: its conditions make over {MOST_BRANCHES:,} branches")
-                domain = self.domains[name]
-                stack += [(at + 1, chosen | {name: domain.at(n)}) for n in reversed(positions)]
+                stack += [(at + 1, chosen | {name: value_of(name, n)}) for n in reversed(tried)]
                 break
             else:
-                free = [name for name in chosen if name not in self._switches]
-                yield {name: chosen[name] for name in chosen if name in self._switches}, free
+                free = [name for name in chosen if name not in switches]
+                yield {name: chosen[name] for name in chosen if name in switches}, free
 
     def require_reachable(self) -> None:
-        """Refuse a parameter that no trial would read."""
+        """Refuse a parameter that no trial would read, or whose value no trial would get."""
+        for name in self.domains:
+            if (found := self._parameters.find(name)) and found.void_when:
+                self._require_effect(name, found.void_when)
         unseen = {name for name, domain in self.domains.items() if domain.when} | set(self.readers)
-        for fixed, free in self.branches(self._telling_positions) if unseen else ():
+        for fixed, free in self._telling_branches(self._switches) if unseen else ():
             unseen -= {*fixed, *free}
             if not unseen:
                 return
@@ -110,7 +128,20 @@ class Space:
             why = f"it is read only when {reader.text}" if reader else "its when never holds"
             raise InputError(f"space.{name}: no trial would use it, since {why}; remove it")
 
-    def _telling_positions(self, name: str) -> list[int]:
+    def _require_effect(self, name: str, void: Reader) -> None:
+        branches = self._telling_branches({*self._switches, name, *void.inputs})
+        values = (self._parameters.with_defaults(fixed) for fixed, _ in branches if name in fixed)
+        first = next(values, None)
+        if first and void.test(first) and all(map(void.test, values)):
+            raise InputError(f"space.{name}: {void.text}")
+
+    def _telling_branches(self, switches: set[str]) -> Iterator[tuple[Params, list[str]]]:
+        return self._branches(switches, self._telling_values, lambda name, value: value)
+
+    def _telling_values(self, name: str) -> list[Any]:
         domain = self.domains[name]
+        if domain.size is None:
+            return domain.landmarks()
         named = [value for other in self.domains.values() for value in other.when.get(name, [])]
-        return sorted({domain.index(value) or 0 for value in [*named, *domain.landmarks()]})
+        positions = {domain.index(value) or 0 for value in [*named, *domain.landmarks()]}
+        return [domain.at(position) for position in sorted(positions)]

@@ -8,6 +8,7 @@ from cluster.samplers.coding import decode, encode
 from cluster.space.conditions import Space
 from cluster.space.domains import Domain, identity
 from cluster.space.grid import Grid, branches_of
+from trainables.errors import InputError
 from trainables.parameters import MODELS
 
 domain = TypeAdapter(Domain).validate_python
@@ -94,3 +95,54 @@ def test_a_parameter_is_absent_where_the_model_would_not_read_it():
     found = points({"blocks": [1, 2], "width_1": 8, "width": [16, 32]}, MODELS["cnn"])
     assert len(found) == 3
     assert {"blocks": 1, "width_1": 8} in found
+
+
+def mlp_space(entries):
+    return Space({name: domain(entry) for name, entry in entries.items()}, MODELS["mlp"])
+
+
+def test_nesterov_is_absent_where_momentum_is_0():
+    entries = {"nesterov": [False, True], "momentum": [0.0, 0.9], "optimizer": "sgd"}
+    found = [(p["momentum"], p.get("nesterov")) for p in points(entries, MODELS["mlp"])]
+    assert sorted(found) == [(0.0, None), (0.9, False), (0.9, True)]
+
+
+def test_muons_settings_are_absent_where_an_mlp_has_no_hidden_layer():
+    entries = {"muon_scale": 2.0, "momentum": 0.5, "optimizer": "muon", "dense_layers": [0, 1]}
+    found = sorted(points(entries, MODELS["mlp"]), key=len)
+    assert found == [{"optimizer": "muon", "dense_layers": 0}, entries | {"dense_layers": 1}]
+
+
+@pytest.mark.parametrize(
+    ("entries", "error"),
+    [
+        ({"optimizer": "sgd", "momentum": 0.0, "nesterov": True}, "nesterov: .* momentum is not 0"),
+        ({"optimizer": "muon", "dense_layers": 0}, "optimizer: muon trains hidden layers"),
+        ({"optimizer": ["sgd", "muon"], "dense_layers": 0, "muon_scale": 2}, "muon_scale: no"),
+        ({"optimizer": ["adam", "muon"], "dense_layers": 0, "momentum": 0.5}, "momentum: no"),
+    ],
+)
+def test_a_setting_that_would_change_no_trial_is_refused(entries, error):
+    with pytest.raises(InputError, match=f"space.{error}"):
+        mlp_space(entries).require_reachable()
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        {"optimizer": "sgd", "nesterov": True},
+        {"optimizer": "sgd", "nesterov": True, "momentum": {"min": 0.0, "max": 0.9}},
+        {"optimizer": "sgd", "nesterov": True, "momentum": {"min": 0.0, "max": 0.9, "step": 0.1}},
+        {
+            "optimizer": "sgd",
+            "nesterov": [False, True],
+            "momentum": {"values": [0.5, 0.9], "when": {"nesterov": True}},
+        },
+        {"optimizer": "muon", "muon_scale": 2.0},
+        {"optimizer": "muon", "muon_scale": 2.0, "dense_layers": {"min": 0, "max": 3}},
+        {"optimizer": ["muon", "adam"], "dense_layers": 0},
+    ],
+)
+def test_a_setting_that_changes_some_trials_is_searched(entries):
+    (space := mlp_space(entries)).require_reachable()
+    assert space.choose(lambda name: space.domains[name].landmarks()[-1]).keys() == entries.keys()
