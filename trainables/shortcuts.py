@@ -22,13 +22,32 @@ _POOLS = (layers.MaxPooling2D, layers.AveragePooling2D)
 
 def take_shortcuts(model: keras.Model) -> None:
     """The caller knows that each layer's output goes to the next one and nowhere else."""
-    chain = [layer for layer in model.layers if not isinstance(layer, layers.InputLayer)]
+    if is_replaced(model, "call") or len(model.inputs) != 1:
+        return
+    chain, declared, plain = _chain(model), model.inputs[0], model.call
     steps = list(_steps(chain, model.compute_dtype))
-    rows, columns = (_pixels_read(chain, model.inputs[0].shape, axis) for axis in (0, 1))
+    rows, columns = (_pixels_read(chain, declared.shape, axis) for axis in (0, 1))
     if rows or columns:
         steps.insert(0, lambda images: images[:, :rows, :columns])
-    if steps != chain:  # Keras passes `training` down by itself
-        model.call = lambda inputs, **_: reduce(lambda x, step: step(x), steps, inputs)
+
+    def call(inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+        is_usual = mask is None and len(getattr(inputs, "shape", ())) == len(declared.shape)
+        if not is_usual or _chain(model) != chain:  # a Sequential can gain and lose layers
+            return plain(inputs, training=training, mask=mask)
+        # Keras passes `training` down by itself.
+        return reduce(lambda x, step: step(x), steps, ops.cast(inputs, declared.dtype))
+
+    if steps != chain:
+        model.call = call
+
+
+def is_replaced(owner: object, method: str) -> bool:
+    """Whether the user, or an earlier call of ours, has put a function in the method's place."""
+    return getattr(getattr(owner, method), "__func__", None) is not getattr(type(owner), method)
+
+
+def _chain(model: keras.Model) -> list[keras.Layer]:
+    return [layer for layer in model.layers if not isinstance(layer, layers.InputLayer)]
 
 
 @dataclass(frozen=True)
@@ -47,7 +66,7 @@ class _Convolution:
 
 def _steps(chain: list[keras.Layer], dtype: str) -> Iterator[Callable[[Any], Any]]:
     def is_plain(layer: keras.Layer, kind: type) -> bool:
-        return _is_plain(layer, kind) and layer.compute_dtype == dtype
+        return _is_plain(layer, kind) and layer.compute_dtype == dtype and layer.autocast
 
     rest = list(chain)
     while rest:
@@ -69,6 +88,9 @@ def _is_plain(layer: keras.Layer, *kinds: type) -> bool:
         type(layer) in kinds
         and all(getattr(layer, name, value) == value for name, value in usual.items())
         and layer.activity_regularizer is None
+        and layer.quantization_mode is None
+        and not is_replaced(layer, "call")
+        and not (type(layer) is layers.Conv2D and is_replaced(layer, "convolution_op"))
         # A user's own activation may look at the whole image.
         and getattr(layer, "activation", _RISING[0]) in _OF_ONE_VALUE
     )
