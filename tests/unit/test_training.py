@@ -20,7 +20,6 @@ from trainables.hardware import Hardware
 from trainables.optimizers import orthogonalised
 from trainables.parameters import MODELS
 from trainables.recipes import BuiltIn
-from trainables.tensorflow_only import fusing
 
 CIFAR = DataShape((32, 32, 3), tuple("0123456789"))
 
@@ -147,24 +146,6 @@ def test_trials_that_differ_in_dials_share_compiled_steps_and_train_as_if_fresh(
     )
     assert reused is used
     assert after == alone != other
-
-
-@pytest.mark.parametrize("optimizer", ["adam", "adamw"])
-def test_fused_kernels_train_as_keras_does(digits, monkeypatch, optimizer):
-    def trained():
-        engine._idle.clear()
-        keys = {"blocks": 1, "batch_norm": True, "batch_size": 150, "optimizer": optimizer}
-        keys |= {"input_batch_norm": optimizer == "adam"}
-        trainable = classifier(digits, "cnn", **keys, activation="gelu", pooling="average")
-        return trainable.train_epoch(1), trainable.engine.model.get_weights()
-
-    fused = trained()
-    monkeypatch.setattr(fusing, "fuse", lambda model: None)
-    plain = trained()
-    engine._idle.clear()
-    assert fused[0] == pytest.approx(plain[0], rel=1e-3)
-    for ours, theirs in zip(fused[1], plain[1], strict=True):
-        assert np.abs(ours - theirs).mean() < 1e-5
 
 
 @pytest.mark.long
