@@ -49,7 +49,7 @@ def describe(model: keras.Model, encoding: Encoding, images: Split) -> list[dict
         for at, layer in enumerate(layers):
             layer.call = partial(watched, at, calls[at])
         for start in range(0, len(sample), _BATCH):
-            model(encoding.images(sample[start : start + _BATCH]))
+            model(encoding.images(sample[start : start + _BATCH]), training=False)
     finally:
         for layer, call in zip(layers, calls, strict=True):
             layer.call = call

@@ -1,5 +1,7 @@
 """Augmentation: a plan for each image, and its application to whole batches of uint8 images."""
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
@@ -10,6 +12,11 @@ from trainables.parameters import Values
 Plans = NDArray[np.int32]  # a row for each image, with these columns
 POSITION, FLIP, DOWN, RIGHT, CUT_TOP, CUT_LEFT, CUT_SIDE = range(7)
 GREY = 128
+OFF = {"flip": False, "shift": 0, "cutout": 0}
+
+
+def is_on(values: Values) -> bool:
+    return any(values[name] for name in OFF)
 
 
 def unchanged(count: int) -> Plans:
@@ -39,8 +46,8 @@ def plan(
     return plans
 
 
-def applied(images: Pixels, plans: Plans) -> Pixels:
-    """The images may be changed in place."""
+def applied(images: NDArray[Any], plans: Plans, grey: Any = GREY) -> NDArray[Any]:
+    """The images may be changed in place. If they have been scaled, `grey` must be too."""
     if (chosen := plans[:, FLIP] == 1).any():
         for channel in range(images.shape[3]):  # over twice as fast as copying pixel by pixel
             images[chosen, :, :, channel] = images[chosen, :, ::-1, channel]
@@ -48,7 +55,7 @@ def applied(images: Pixels, plans: Plans) -> Pixels:
         images = shifted(images, offsets)
     if plans[:, CUT_SIDE].any():
         for image, (top, left, side) in zip(images, plans[:, CUT_TOP:].tolist(), strict=True):
-            image[max(0, top) : top + side, max(0, left) : left + side] = GREY
+            image[max(0, top) : top + side, max(0, left) : left + side] = grey
     return images
 
 

@@ -14,7 +14,7 @@ from trainables.data.images import Integers, Pixels
 from trainables.data.splits import SearchData, Split
 from trainables.parameters import Values
 
-Batch = tuple[NDArray[Any], NDArray[np.float32] | Integers]
+Batch = tuple[Any, ...]  # images and labels, and perhaps sample weights
 EVALUATION_BATCH = 128
 _SAMPLE_PIXELS = 1_000_000
 
@@ -45,10 +45,12 @@ def training_sample(data: SearchData) -> Pixels:
 class Encoding:
     """The form in which a model wants its images and labels."""
 
-    image: tuple[int, ...]
+    image: tuple[int, ...]  # if it has three channels and the data one, that one is repeated
     one_hot: int | None  # the number of classes, or None for integer labels
-    logit: bool = False  # whether a single output unit gives a logit
+    binary: bool = False  # one output unit, whose labels are floats of shape (n, 1)
     scaling: Scaling = Scaling()  # noqa: RUF009
+    heads: Any = None  # for several outputs: an Encoding for each, nested as they are
+    scored_head: int = 0  # the one that is validated and exported
 
     def images(self, pixels: Pixels) -> NDArray[np.float32]:
         rows = pixels.reshape(-1, math.prod(pixels.shape[2:]))  # NumPy is slow on a short last axis
@@ -56,9 +58,22 @@ class Encoding:
         scaled: NDArray[np.float32] = rows * scale
         if offset.any():
             scaled += offset
+        if self.repeats_grey(pixels.shape[1:]):
+            scaled = scaled.repeat(3, axis=1)
         return scaled.reshape(-1, *self.image)
 
-    def labels(self, labels: Integers, smoothing: float = 0) -> NDArray[np.float32] | Integers:
+    def repeats_grey(self, image: Sequence[int]) -> bool:
+        return math.prod(self.image) > math.prod(image)
+
+    def scored(self, outputs: Any) -> Any:
+        return keras.tree.flatten(outputs)[self.scored_head]
+
+    def labels(self, labels: Integers, smoothing: float = 0) -> Any:
+        """In the shapes that `keras.utils.image_dataset_from_directory` gives."""
+        if self.heads is not None:
+            return keras.tree.map_structure(lambda head: head.labels(labels), self.heads)
+        if self.binary:
+            return labels[:, None].astype(np.float32)
         if self.one_hot is None:
             return labels
         hot = labels[:, None] == np.arange(self.one_hot)
@@ -67,6 +82,14 @@ class Encoding:
 
 def steps_per_epoch(data: SearchData, batch_size: int) -> int:
     return math.ceil(len(data.train) / batch_size / data.epochs_per_pass)
+
+
+def mixed_order(labels: Integers, seed: int) -> Integers:
+    """The rows as they are, unless they go class by class: `validation_split` takes the last."""
+    by_chance = 1 - np.sum((np.bincount(labels) / len(labels)) ** 2)
+    if np.count_nonzero(np.diff(labels)) >= by_chance * (len(labels) - 1) / 2:
+        return np.arange(len(labels))
+    return np.random.default_rng(seed).permutation(len(labels))
 
 
 class Batches(keras.utils.PyDataset):
@@ -113,8 +136,9 @@ class TrainingBatches(Batches):
         return self._batch(self._order[start:stop])
 
     def whole(self) -> Batch:
-        """Each of the epoch's images once, augmented and not shuffled."""
-        return self._batch(np.unique(self._order))
+        """Each of the epoch's images once, augmented, and in the same order in every epoch."""
+        positions = np.unique(self._order)
+        return self._batch(positions[mixed_order(self._split.labels[positions], self.seed)])
 
     def _batch(self, positions: Integers) -> Batch:
         plans = self._plans[positions]
@@ -125,8 +149,8 @@ class TrainingBatches(Batches):
 
 
 class EvaluationBatches(Batches):
-    def __init__(self, split: Split, encode: Encoding) -> None:
-        super().__init__(len(split), EVALUATION_BATCH)
+    def __init__(self, split: Split, encode: Encoding, size: int = EVALUATION_BATCH) -> None:
+        super().__init__(len(split), size)
         self._split, self._encode = split, encode
 
     def between(self, start: int, stop: int) -> Batch:

@@ -7,14 +7,13 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables import augment, resident, views
+from trainables import augment, optimizers, resident, views, weights
 from trainables.batches import EVALUATION_BATCH, Batches, Scaling
 from trainables.data.splits import SearchData
 from trainables.hardware import Hardware
@@ -24,7 +23,7 @@ from trainables.shortcuts import take_shortcuts
 _STEPS_PER_CALL = 32
 _GPU_EVALUATION_BATCH = 1024
 _MOST_IDLE, _MOST_IDLE_WEIGHTS = 8, 20_000_000
-_ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
+ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 
 # Each `clear_session` collects garbage, and would walk all that Keras's import has made.
 gc.freeze()
@@ -34,7 +33,11 @@ os.environ.setdefault("TF_MKL_OPTIMIZE_PRIMITIVE_MEMUSE", "false")
 
 def fresh_session(precision: str, seed: int) -> None:
     keras.backend.clear_session()
-    keras.config.set_dtype_policy(precision)  # after clearing, which resets it
+    seed_session(precision, seed)  # after clearing, which resets the precision
+
+
+def seed_session(precision: str, seed: int) -> None:
+    keras.config.set_dtype_policy(precision)
     keras.utils.set_random_seed(seed)
 
 
@@ -46,19 +49,32 @@ def _placed(hardware: Hardware) -> AbstractContextManager[object]:
     return mirrored(hardware.mirrors)
 
 
+class _KeepScoredWeights(keras.callbacks.Callback):
+    """Under `use_ema`, Keras swaps the average in whenever `fit` ends. Ours ends every epoch."""
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._scored = weights.values_of(self.model.trainable_weights)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        weights.assign(self.model.trainable_weights, self._scored)
+
+
 class Engine:
+    """Build it in a session that has just been seeded."""
+
     def __init__(
-        self, recipe: Recipe, data: SearchData, hardware: Hardware, seed: int, max_epochs: int
+        self, recipe: Recipe, data: SearchData, hardware: Hardware, max_epochs: int
     ) -> None:
-        fresh_session(hardware.precision, seed)
-        self._data, self._hardware, self._values = data, hardware, recipe.values
+        self._data, self._hardware, self._recipe = data, hardware, recipe
         self._feeds: list[Callable[[Batches], Any]] = []
-        self.is_resident = isinstance(recipe, BuiltIn) and hardware.on_one_gpu and _fits(data)
+        self._predictor: keras.Model | None = None
+        is_built_in, self._fast = isinstance(recipe, BuiltIn), hardware.fast_path
+        self.is_resident = is_built_in and self._fast and hardware.on_one_gpu and _fits(data)
         with _placed(hardware):
             self.model, encoding = recipe.build(data.shape)
             scaling = Scaling.of(recipe.values["normalization"], data)
             self.encoding = replace(encoding, scaling=scaling)
-            if recipe.is_chain(self.model) and not hardware.gpus:
+            if self._fast and recipe.is_chain(self.model) and not hardware.gpus:
                 take_shortcuts(self.model)
             self.trainer = self.model
             if self.is_resident:
@@ -67,32 +83,46 @@ class Engine:
             if isinstance(recipe, BuiltIn):
                 recipe.initialise(self.model, self.encoding, data)
                 recipe.compile(self.trainer, data, max_epochs)
-            # A checkpoint may load before a step.
-            self.trainer.optimizer.build(self.trainer.trainable_variables)
-        # Several steps for each call break mirrored batches, and `predict_on_batch` under JAX.
-        several = _ON_TENSORFLOW and not hardware.mirrors
-        self.trainer.steps_per_execution = _STEPS_PER_CALL if several else 1
-        # On a CPU, XLA replaces oneDNN's convolutions with slower ones. It cannot span mirrors.
-        self._jit = "auto" if hardware.on_one_gpu or not _ON_TENSORFLOW else False
-        self.trainer.jit_compile = self._jit
-        if several and not hardware.gpus:
-            from trainables.tensorflow_only.fusing import fuse
-
-            fuse(self.trainer)
+        if not recipe.overrides_fit:  # which may yet change the model, or compile it
+            self.prepare()
+            self.trainer.steps_per_execution = self.steps_per_execution()
         # Of the optimizer's slots, only what is not zero needs keeping.
         self._start = [
             (variable, value if value.any() else None)
             for variable in (self.model.weights + self.training_state)
-            if isinstance(recipe, BuiltIn)
+            if is_built_in
             for value in [keras.ops.convert_to_numpy(variable)]
         ]
 
+    def scope(self) -> AbstractContextManager[object]:
+        """Variables made in this block are placed as the model's are."""
+        return self.model.distribute_strategy.scope() if self._hardware.mirrors else nullcontext()
+
+    def prepare(self) -> None:
+        """Call this after each `compile`. Whether XLA is used is left as that has settled it."""
+        optimizer = getattr(self.trainer, "optimizer", None)
+        if optimizer and not optimizer.built:  # a checkpoint may load before a step
+            with self.scope():
+                optimizer.build(self.trainer.trainable_variables)
+        if self._is_tunable and not (self._hardware.gpus or self.trainer.jit_compile):
+            from trainables.tensorflow_only.fusing import fuse
+
+            fuse(self.trainer)
+
+    def steps_per_execution(self) -> int:
+        own: int = self.trainer.steps_per_execution
+        return _STEPS_PER_CALL if self._is_tunable and own == 1 else own
+
+    @property
+    def _is_tunable(self) -> bool:
+        # Several steps for each call break mirrored batches, and `predict_on_batch` under JAX.
+        is_plain = not (self._hardware.mirrors or self.trainer.run_eagerly)
+        return self._fast and ON_TENSORFLOW and is_plain
+
     @property
     def training_state(self) -> list[keras.Variable]:
-        """The optimizer's slots, and dropout's random state, which `save_weights` omits."""
-        known = {id(weight) for weight in self.model.weights}
-        seeds = [variable for variable in self.model.variables if id(variable) not in known]
-        return [*seeds, *self.trainer.optimizer.variables]
+        optimizer = getattr(self.trainer, "optimizer", None)
+        return [*weights.seed_states(self.model), *getattr(optimizer, "variables", [])]
 
     def rewind(self) -> None:
         """Back to the state after building, which the seed and the structure decide."""
@@ -102,7 +132,7 @@ class Engine:
     def fit(self, epoch: int, *parts: Batches) -> dict[str, float]:
         """Fit one epoch to the first part, and evaluate on the second if there is one."""
         fed: list[Any] = list(parts)
-        if _ON_TENSORFLOW:
+        if ON_TENSORFLOW:
             from trainables.tensorflow_only.feed import Feed
 
             self._feeds = self._feeds or [Feed(part) for part in parts]
@@ -114,30 +144,54 @@ class Engine:
             epochs=epoch,
             shuffle=False,
             verbose=0,
+            callbacks=[_KeepScoredWeights()] if uses_ema(self.trainer) else [],
         )
         return last_metrics(history)
 
-    def validation_outputs(self) -> NDArray[np.float32]:
-        """As the export would give them, but before any softmax of ours."""
+    def validation_outputs(self) -> Any:
+        """Of each head, as the export would give them, but before any softmax of ours."""
         split = self._data.validation
         most = _GPU_EVALUATION_BATCH if self.is_resident else EVALUATION_BATCH
         count = math.ceil(len(split) / most)
-        batches = np.resize(np.arange(len(split)), (count, math.ceil(len(split) / count)))
+        size = math.ceil(len(split) / count)
         source = augment.unchanged(len(split)).__getitem__ if self.is_resident else split.take
-        # Each mirror would answer for the whole batch, and Keras joins their answers.
-        outputs = [self._predictor.predict_on_batch(source(rows))[: len(rows)] for rows in batches]
-        return np.concatenate(outputs)[: len(split)]
+        # A layer that is random at inference too must not draw from training's sequence here.
+        seeds = weights.values_of(seed_states := weights.seed_states(self.model))
+        outputs = [
+            self.predictor.predict_on_batch(source(rows))
+            for rows in np.resize(np.arange(len(split)), (count, size))
+        ]
+        weights.assign(seed_states, seeds)
 
-    @cached_property
-    def _predictor(self) -> keras.Model:
-        with _placed(self._hardware):
-            inputs = pixels = keras.Input(self._data.shape.image, dtype="uint8")
-            if self.is_resident:
-                inputs, pixels = resident.inputs(self._data.validation)
-            x = views.scaled(pixels, self.encoding.scaling)
-            model = keras.Model(inputs, views.averaged(self.model, x, self.encoding, self._values))
-        model.jit_compile = self._jit
-        return model
+        def joined(*batches: NDArray[Any]) -> NDArray[np.float32]:
+            # Each mirror would answer for the whole batch, and Keras joins their answers.
+            rows = np.concatenate([batch[:size] for batch in batches])
+            return rows[: len(split)].astype(np.float32)
+
+        return keras.tree.map_structure(joined, *outputs)
+
+    @property
+    def predictor(self) -> keras.Model:
+        if self._predictor is None:
+            with _placed(self._hardware):
+                inputs = pixels = keras.Input(self._data.shape.image, dtype="uint8")
+                if self.is_resident:
+                    inputs, pixels = resident.inputs(self._data.validation)
+                x = views.scaled(pixels, self.encoding.scaling)
+                outputs = views.averaged(self.model, x, self.encoding, self._recipe.values)
+                self._predictor = keras.Model(inputs, outputs)
+            self._predictor.jit_compile = self.trainer.jit_compile
+            self._predictor.run_eagerly = self.trainer.run_eagerly
+        return self._predictor
+
+    def forget_predictor(self) -> None:
+        """Its traced graph may be out of date, once a user's code has had the model."""
+        self._predictor = None
+
+
+def uses_ema(model: keras.Model) -> bool:
+    optimizer = optimizers.unwrapped(getattr(model, "optimizer", None))
+    return any(getattr(o, "use_ema", False) for o in getattr(optimizer, "optimizers", [optimizer]))
 
 
 def _fits(data: SearchData) -> bool:

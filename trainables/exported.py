@@ -1,12 +1,11 @@
 """The model that users take away: float32, pixels in 0-255 in, class probabilities out."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import keras
 import numpy as np
-from keras import layers
 from numpy.typing import NDArray
 
 from trainables import views, weights
@@ -14,51 +13,47 @@ from trainables.batches import Encoding, Scaling
 from trainables.classifier import SCALING_FILE, WEIGHTS_FILE
 from trainables.data.images import DataShape, Pixels
 from trainables.engine import fresh_session
-from trainables.parameters import Values
+from trainables.errors import ExportError
+from trainables.probabilities import OutputKind, output_kind, probabilities
 from trainables.recipes import Recipe
 
 _PREDICTION_BATCH = 256
 
 
-def restore(
-    recipe: Recipe, shape: DataShape, checkpoint: Path, seed: int
-) -> tuple[keras.Model, Encoding]:
-    """The trial's own model in float32, without its optimizer, and the form of its input."""
+@dataclass(frozen=True)
+class Assembled:
+    model: keras.Model  # to export. Only Keras's own layers are added, so it needs no tunefleet
+    inner: keras.Model  # the trial's own, without its optimizer
+    encoding: Encoding  # of that one's input
+    kind: OutputKind  # of that one's output
+
+
+def assemble(recipe: Recipe, shape: DataShape, checkpoint: Path, seed: int) -> Assembled:
     fresh_session("float32", seed)
-    model, encoding = recipe.build(shape)
-    weights.load(model.weights, checkpoint / WEIGHTS_FILE)
-    if hasattr(model, "outputs"):
-        model = keras.Model(model.inputs[0], model.outputs[0], name=model.name)
-    if recipe.values["normalization"] != "unit":
-        scaling = Scaling(*json.loads((checkpoint / SCALING_FILE).read_bytes()))
-        encoding = replace(encoding, scaling=scaling)
-    return model, encoding
-
-
-def assemble(
-    model: keras.Model, encoding: Encoding, values: Values, shape: DataShape
-) -> keras.Model:
-    """Only Keras's own layers are added, so the result loads without tunefleet."""
+    inner, encoding = recipe.build(shape)
+    try:
+        weights.set_weights(inner, weights.read(checkpoint / WEIGHTS_FILE))
+    except ValueError as error:
+        raise ExportError(
+            f"the trial's weights do not fit the model that build gives ({error}). If fit adds or "
+            "replaces layers, do that in build"
+        ) from error
+    scaling = checkpoint / SCALING_FILE
+    encoding = replace(
+        encoding,
+        scaling=Scaling(*json.loads(scaling.read_bytes())) if scaling.exists() else Scaling(),
+    )
+    kind = output_kind(inner, encoding)
+    if hasattr(inner, "outputs"):
+        inner = keras.Model(inner.inputs[0], inner.outputs[encoding.scored_head], name=inner.name)
+        encoding = replace(encoding, heads=None, scored_head=0)
+    for part in weights.all_layers(inner):
+        if isinstance(part, keras.Model):  # or its optimizer and loss would be saved with it
+            part.compiled, part.optimizer = False, None
     pixels = keras.Input(shape.image, name="pixels")
-    trial_input = np.random.default_rng(0).random((8, *encoding.image), np.float32)
-    sample = keras.ops.convert_to_numpy(model(trial_input))
-    x = views.averaged(model, views.scaled(pixels, encoding.scaling), encoding, values)
-    return keras.Model(pixels, _probabilities(x, sample, encoding.logit), name="classifier")
-
-
-def _probabilities(
-    x: keras.KerasTensor, sample: NDArray[np.float32], logit: bool
-) -> keras.KerasTensor:
-    if sample.shape[1] == 1:  # one unit for two classes: p becomes (1 - p, p)
-        x = layers.Activation("sigmoid", name="to_probability")(x) if logit else x
-        both = layers.Dense(2, trainable=False, name="probabilities")
-        x = both(x)
-        both.set_weights([np.array([[-1.0, 1.0]]), np.array([1.0, 0.0])])
-        return x
-    # The outputs are judged, not the loss: many scripts pair a softmax with from_logits=True.
-    if sample.min() >= 0 and np.allclose(sample.sum(axis=1), 1, atol=1e-3):
-        return x
-    return layers.Softmax(name="probabilities")(x)
+    outputs = views.averaged(inner, views.scaled(pixels, encoding.scaling), encoding, recipe.values)
+    model = keras.Model(pixels, probabilities(encoding.scored(outputs), kind), name="classifier")
+    return Assembled(model, inner, encoding, kind)
 
 
 def predict(model: keras.Model, images: Pixels) -> NDArray[np.float32]:

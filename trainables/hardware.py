@@ -23,6 +23,7 @@ class Hardware:
     gpus: float
     precision: str
     mirrors: tuple[str, ...] = ()  # TensorFlow's names for its devices, if it has several
+    fast_path: bool = True  # whether Keras's own kernels and settings may be replaced
 
     @property
     def on_one_gpu(self) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from trainables import optimizers
 from trainables.classifier import Classifier
+from trainables.errors import InputError
 
 LOWEST, HIGHEST = 1e-7, 10.0
 _WINDOW = 10
@@ -19,6 +20,8 @@ def sweep(classifier: Classifier, steps: int | None) -> list[tuple[float, float]
     if steps is None:  # a large batch's loss is less noisy, so fewer steps show as much
         steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _IMAGES // classifier.batches(1).size))
     trainer, rates, losses = classifier.engine.trainer, np.geomspace(LOWEST, HIGHEST, steps), []
+    if not trainer.compiled:
+        raise InputError("model: lr-find needs a model that build has compiled")
     trainer.steps_per_execution = 1
     dial = optimizers.rate_of(trainer.optimizer)
     epochs = map(classifier.batches, count(1))

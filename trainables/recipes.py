@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 from keras import ops
@@ -17,15 +17,13 @@ from trainables.models import cnn, fast_cnn, mlp
 from trainables.parameters import MODELS, Values
 from trainables.schedules import Schedule
 
-if TYPE_CHECKING:
-    from trainables.builders.fit_override import FitOverride
-
 _BUILDERS = {"mlp": mlp.build, "cnn": cnn.build, "fast_cnn": fast_cnn.build}
 
 
 class Recipe(ABC):
     values: Values  # holds at least the loop's parameters
-    override: FitOverride | None = None
+    metric, mode = "val_loss", "min"  # what `patience` watches where there is no val_loss
+    overrides_fit = False
 
     @abstractmethod
     def build(self, shape: DataShape) -> tuple[keras.Model, Encoding]:
@@ -33,7 +31,7 @@ class Recipe(ABC):
 
     def is_chain(self, model: keras.Model) -> bool:
         """Whether calling the model only calls each of its layers in turn."""
-        is_fixed = getattr(model, "inputs", None) and not self.override  # a fit may add layers
+        is_fixed = getattr(model, "inputs", None) and not self.overrides_fit  # which may add layers
         return type(model) is keras.Sequential and bool(is_fixed)
 
 

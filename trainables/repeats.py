@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from trainables.errors import FitEndedError
 from trainables.protocol import Trainable
 
 
@@ -23,11 +24,21 @@ class Repeats:
     def __init__(self, members: Sequence[Trainable]) -> None:
         self._members = members
 
-    def train_epoch(self, epoch: int) -> list[Mapping[str, float]]:
-        return [member.train_epoch(epoch) for member in self._members]
+    def train_epoch(self, epoch: int) -> list[Mapping[str, float]] | None:
+        """A training whose own `fit` has ended keeps its last metrics. None once all have."""
+        each, has_trained = [], False
+        for member in self._members:
+            try:
+                each.append(member.train_epoch(epoch))
+                has_trained = True
+            except FitEndedError as ended:
+                each.append(ended.last_metrics)
+        return each if has_trained else None
 
     def should_stop(self) -> bool:
-        return all(getattr(member, "should_stop", bool)() for member in self._members)
+        return all(
+            hasattr(member, "should_stop") and member.should_stop() for member in self._members
+        )
 
     def save(self, directory: Path) -> None:
         for member, place in zip(self._members, places(directory, len(self._members)), strict=True):

@@ -44,9 +44,14 @@ def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[list[str]]:
             yield from ([*base, alias.name] for alias in node.names)
 
 
-def load(file: Path, name: str) -> Any:
-    """Import the file, and return what it calls `name`."""
-    sys.path.insert(0, str(file.parent))
+def load(file: Path, name: str, beside: Collection[Path] = ()) -> Any:
+    """Import the file afresh, and the files beside it too. Return what it calls `name`."""
+    files = set(map(str, (file, *beside)))
+    for known, loaded in list(sys.modules.items()):
+        if getattr(loaded, "__dict__", {}).get("__file__") in files:
+            del sys.modules[known]
+    if sys.path[0] != str(file.parent):
+        sys.path.insert(0, str(file.parent))
     sys.dont_write_bytecode = True  # stale bytecode could hide an edit made within a second
     # Its own name lets its neighbours import it, unless that would hide a module in use.
     module_name = file.stem if file.stem not in sys.modules else f"user_{file.stem}"
@@ -79,7 +84,9 @@ def describe(error: BaseException, files: Collection[Path]) -> str:
     lines = [line.strip() for line in plain.splitlines() if line.strip()]
     # Keras opens with the layer that was being called, and gives the cause after it.
     text = " ".join(lines[: 2 if plain.startswith("Exception encountered") else 1])[:500]
-    if not isinstance(error, InputError):
+    if isinstance(error, SystemExit) and not isinstance(error.code, str):
+        text = f"it called sys.exit({text})"
+    elif not isinstance(error, InputError | SystemExit):
         text = f"{type(error).__name__}: {text}".removesuffix(": ")
     frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename) in files]
     return (

@@ -4,10 +4,8 @@ import io
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cluster.analysis import models
-from cluster.errors import StudyError
 from cluster.runner.workshop import Job, Workshop
 from cluster.store.records import Layer, Trial, Winner
 
@@ -23,11 +21,13 @@ def score_winner(job: Job, trial: Trial, epoch: int) -> Winner:
     assert workshop.data
     cached, (data, *_) = workshop.data
     with models.checkpoint(workshop, trial, epoch) as directory:
-        model, inner, encoding = models.assembled(workshop, trial, directory)
-    layers = [Layer(**layer) for layer in anatomy.describe(inner, encoding, data.validation)]
+        made = models.assembled(workshop, trial, directory)
+        recorded = trial.epochs[epoch - 1].of_export
+        models.require_faithful(workshop, made, model := made.model, directory, recorded)
+    described = anatomy.describe(made.inner, made.encoding, data.validation)
+    layers = [Layer(**layer) for layer in described]
     labels, predicted = data.validation.labels, predict(model, data.validation.images)
     right = predicted.argmax(axis=1) == labels
-    _require_faithful(trial.epochs[epoch - 1].of_export.get("val_accuracy"), right)
     wrong = np.flatnonzero(~right)
     wrong = wrong[:: max(1, len(wrong) // _SAMPLE_IMAGES)][:_SAMPLE_IMAGES]  # rows may be by class
     arrays: dict[str, Any] = {
@@ -53,13 +53,3 @@ def score_winner(job: Job, trial: Trial, epoch: int) -> Winner:
     )
     workshop.store.add_winner(trial, winner, content.getvalue())
     return winner
-
-
-def _require_faithful(recorded: float | None, right: NDArray[np.bool_]) -> None:
-    """A custom `fit` may feed the model in a way that the export does not."""
-    # Going from 16 to 32 bits changes a few close calls.
-    if recorded is not None and recorded - right.mean() > 0.05 + 3 / len(right):
-        raise StudyError(
-            f"its export has val_accuracy {right.mean():.4f}, against {recorded:.4f} in training; "
-            "if fit prepares the images, move that into the model"
-        )

@@ -1,27 +1,78 @@
 """Turns a stored trial back into a model. It runs in a child process."""
 
+from __future__ import annotations
+
+import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from cluster.errors import StudyError
-from cluster.runner.trial import restore
+from cluster.runner.restoring import restore
 from cluster.runner.workshop import Workshop
 from cluster.store import checkpoints
 from cluster.store.records import Trial
-from trainables.repeats import places
+from trainables import metrics
+from trainables.errors import ExportError, InputError
+from trainables.repeats import places, seed_of
+
+if TYPE_CHECKING:
+    from trainables.export_check import Predict
+    from trainables.exported import Assembled
+    from trainables.validation import Probe
 
 
-def assembled(workshop: Workshop, trial: Trial, directory: Path) -> tuple[Any, Any, Any]:
-    """The model to export, the trial's own model within it, and the form of that one's input."""
+def assembled(workshop: Workshop, trial: Trial, directory: Path) -> Assembled:
     from trainables import exported
 
     assert workshop.run.data
-    recipe, shape = workshop.recipe(trial, workshop.choices(trial)), workshop.run.data.shape
-    inner, encoding = exported.restore(recipe, shape, directory, workshop.config.seed)
-    return exported.assemble(inner, encoding, recipe.values, shape), inner, encoding
+    recipe = workshop.recipe(trial, workshop.choices(trial), imported_afresh=True)
+    seed = seed_of(workshop.config.seed, trial.first_repeat)
+    return exported.assemble(recipe, workshop.run.data.shape, directory, seed)
+
+
+def require_faithful(
+    workshop: Workshop,
+    made: Assembled,
+    predict: Predict,
+    directory: Path,
+    recorded: Mapping[str, float | None],
+) -> None:
+    """`predict` must give what the trial gave when it recorded these metrics and checkpoint."""
+    from trainables import export_check
+    from trainables.validation import Probe
+
+    run = workshop.run
+    assert run.data
+    if probe := Probe.load(directory):
+        exact = run.findings.precision == "float32" and not run.gpus
+        export_check.require_same_outputs(predict, probe, made.kind, exact)
+    else:
+        probe = _probe_without_outputs(workshop, made)
+        export_check.require_same_outputs(predict, probe, "softmax", exact=True)
+    accuracy = recorded.get(metrics.find("val_accuracy", recorded) or "")
+    export_check.require_same_accuracy(accuracy, probe.accuracy, run.data.validation)
+
+
+def _probe_without_outputs(workshop: Workshop, made: Assembled) -> Probe:
+    """A checkpoint of format 1 keeps no outputs, so the model restored from it gives them."""
+    from trainables.exported import predict
+    from trainables.validation import Probe
+
+    try:
+        assert workshop.data
+        split = workshop.data[1][0].validation
+    except InputError:  # the data has gone
+        noise = np.random.default_rng(0).integers(
+            0, 256, (16, *made.model.input_shape[1:]), np.uint8
+        )
+        return Probe(noise, predict(made.model, noise), math.nan)
+    outputs, rows = predict(made.model, split.images), split.spread_over_classes(32)
+    return Probe(split.take(rows), outputs[rows], float(np.mean(outputs.argmax(1) == split.labels)))
 
 
 @contextmanager
@@ -37,7 +88,12 @@ def checkpoint(workshop: Workshop, trial: Trial, epoch: int) -> Iterator[Path]:
                     f"trial {trial.number} has no intact checkpoint, and training it again "
                     f"failed {error}"
                 ) from error
-            trainables = workshop.trainables(trial, workshop.choices(trial))
-            restore(workshop, trainables, trial, epoch)
+            trainables, difference = restore(workshop, trial, workshop.choices(trial), epoch)
+            if difference:
+                raise ExportError(
+                    f"trial {trial.number} has no checkpoint, and {difference}. That happens on "
+                    "other hardware, or with random numbers that the seed does not fix. Export it "
+                    "with --refit, which claims none of its scores"
+                )
             trainables.save(directory)
         yield places(directory, workshop.config.trainings)[0]

@@ -53,7 +53,7 @@ class _Lines(Observer):
                 else f"{trial.origin}, seed {trial.first_repeat}"
             )
             parts = [f"trial {name}", f"epoch {news[0]}/{config.search.max_epochs}"]
-            if trial.epochs:
+            if trial.epochs and trial.epochs[-1].scored:
                 metric = config.objective.metric
                 parts.append(f"{metric} {score(trial.epochs[-1].metrics[metric])}")
             if trial.ended:

@@ -187,6 +187,17 @@ def status(now: Status) -> str:
     return columns([list(map(printable, row)) for row in rows])
 
 
+def _pixels(checked: Plan) -> str:
+    config, findings = checked.config, checked.findings
+    if "normalization" in config.space and "normalization" not in findings.declared:
+        return f"as space.normalization says: {config.space['normalization']}"
+    if findings.normalizations == ["none"]:
+        return "0-255, since the model scales them itself (normalization: none)"
+    if "none" in findings.normalizations:
+        return "0-255 for the models that scale them themselves, and 0-1 for the others"
+    return "0-1 (normalization: unit)"
+
+
 def plan(checked: Plan) -> str:
     config, search, data = checked.config, checked.config.search, checked.data
     rows = [
@@ -208,6 +219,7 @@ def plan(checked: Plan) -> str:
         rows.append(("classes", ", ".join(names[:20]) + ", ..." * (len(names) > 20)))
     if config.model:
         rows.append(("model", f"{_short(config.model)}, in {checked.findings.precision}"))
+        rows.append(("pixels", _pixels(checked)))
     else:
         rows.append(("trainable", _short(config.trainable or "")))
     rungs = f"after epoch {', '.join(map(str, checked.rungs))}" if checked.rungs else "none"

@@ -126,7 +126,7 @@ def _absolute(path: str, base: Path) -> str:
 def _conform(config: Config) -> Config:
     if config.model not in MODELS:
         return config
-    if (metric := config.objective.metric) not in METRICS:
+    if (metric := config.objective.metric) not in (*METRICS, "acc", "val_acc"):
         hint = f"choose from {', '.join(METRICS)}"
         raise InputError(f"objective.metric: {config.model} does not report {metric}; {hint}")
     builtin.require_known(config.space, MODELS[config.model], config.model)

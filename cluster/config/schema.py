@@ -170,6 +170,7 @@ class Config(Section):
     precision: Annotated[Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"], _Word] = (
         "auto"
     )
+    fast_path: bool = True
     data: Data | None = None
     model: _Text | None = None
     trainable: _Text | None = None
@@ -191,6 +192,8 @@ class Config(Section):
             raise ValueError("data: a model needs images; add data: {dataset: cifar10} or a path")
         if self.trainable and self.precision != "auto":
             raise ValueError("precision: a trainable sets its own; remove the key")
+        if self.trainable and not self.fast_path:
+            raise ValueError("fast_path: it never touches a trainable; remove the key")
         if self.trainable and self.data and self.data.epochs_per_pass > 1:
             raise ValueError("data.epochs_per_pass: a trainable sets its own; remove the key")
         if self.trainings > MOST_REPEATS:

@@ -10,20 +10,20 @@ from typing import Any
 
 import keras
 
-from cluster.config.schema import Config
+from cluster.config.schema import Config, Objective
 from cluster.runner.choices import DOMAIN
-from cluster.runner.trial import missing_metric
 from cluster.space.conditions import Params
 from cluster.space.domains import Domain, Range, identity
 from cluster.space.grid import Branch, axis_size
-from trainables.batches import EvaluationBatches, TrainingBatches
+from trainables import optimizers, weights
+from trainables.builders.dry_fit import DryFit, dry_fit
 from trainables.builders.hyperparameters import AskingHyperParameters
-from trainables.builders.recipe import Built
-from trainables.classifier import Classifier
+from trainables.builders.importing import ImportedBuilder
+from trainables.builders.recipe import Built, overrides_fit
+from trainables.builders.traits import BuilderTraits
 from trainables.data.splits import SearchData
 from trainables.engine import fresh_session
-from trainables.errors import InputError
-from trainables.hardware import Hardware
+from trainables.errors import InputError, SettingError
 from trainables.parameters import APPLICATIONS
 from trainables.user_code import describe
 
@@ -33,7 +33,7 @@ _POINTS = 10  # for a continuous hp.Float on a grid, as in keras-tuner's GridSea
 
 
 @dataclass
-class _Build:
+class Build:
     """What the builder did when given some values."""
 
     given: Params
@@ -42,30 +42,60 @@ class _Build:
     declared: dict[str, Domain] = field(default_factory=dict)  # the builder's own
     in_build: set[str] = field(default_factory=set)  # and not read again in `fit`
     signature: str | None = None
-    error: Exception | None = None
+    error: BaseException | None = None
+    normalization: str = "unit"
+    own_code: frozenset[str] = frozenset()  # the kinds of its parts that are not Keras's
+    has_schedule: bool = False
+    has_heads: bool = False
+    fit: DryFit = field(default_factory=DryFit)
 
 
 class Explorer:
-    def __init__(self, config: Config, builder: Any, data: SearchData, files: list[Path]) -> None:
-        self._config, self._builder, self._files = config, builder, files
-        self._data = data.sample(max(8, 2 * len(data.shape.class_names)))
+    def __init__(
+        self,
+        config: Config,
+        builder: ImportedBuilder,
+        data: SearchData,
+        files: list[Path],
+        traits: BuilderTraits,
+    ) -> None:
+        self._config, self._builder, self.files, self.traits = config, builder, files, traits
+        self._hypermodel = builder.for_training()
+        self.overrides_fit = overrides_fit(self._hypermodel)
+        self.sample = data.sample(max(8, 2 * len(data.shape.class_names)))
         # keras-tuner's applications take seconds to build, and have no branches or mistakes.
         self._trusted = config.model in APPLICATIONS
-        self._builds: dict[str, _Build] = {}
-        self._rescales = False
-        self._homes: dict[str, _Build] = {}  # the first build that read each name
+        self._builds: dict[str, Build] = {}
+        self._homes: dict[str, Build] = {}  # the first build that read each name
         queue = [self._build({})]
         while queue:
             build = queue.pop(0)
             for name in [name for name in build.domains if name not in self._homes]:
                 self._homes[name] = build
                 queue += [] if self._trusted else self._variants(build, name)
-        self._working = [build for build in self._builds.values() if build.error is None]
-        if not self._working:
-            raise self._blame(self._build({}).error)
+        self.working = [build for build in self._builds.values() if build.error is None]
+        if not self.working:
+            raise self.blame(self._build({}).error)
         self.declared = {
             name: home.declared.get(name, home.domains[name]) for name, home in self._homes.items()
         }
+        self.normalizations = sorted({build.normalization for build in self.working})
+        self.has_schedule = any(build.has_schedule for build in self.working)
+        self.has_heads = any(build.has_heads for build in self.working)
+        self.most_epochs = max(build.fit.epochs for build in self.working)
+        self.needs_one_call = any(build.fit.needs_one_call for build in self.working)
+
+    def with_own_code(self, first: Build, most: int) -> list[Build]:
+        """One build for each set of the user's own layers and the like."""
+        kinds: dict[frozenset[str], Build] = {}
+        for build in (first, *self.working):
+            if build.own_code or self.overrides_fit:
+                kinds.setdefault(build.own_code, build)
+        return list(kinds.values())[:most]
+
+    def recipe(self, build: Build, traits: BuilderTraits, objective: Objective) -> Built:
+        """For training, so from a fresh import."""
+        return self._recipe(Build(build.values), self._builder.fresh(), traits, objective)
 
     def warnings(self) -> list[str]:
         found = []
@@ -77,36 +107,12 @@ class Explorer:
                 found.append(
                     f"{name} changes neither the model nor its optimizer; use it or remove it"
                 )
-        if self._rescales:
-            found.append(
-                "the model rescales its input by 1/255, but images already arrive in [0, 1]"
-            )
         return found
 
     def branches(self) -> list[Branch]:
         """The grid. The config's entries that the builder does not read join every branch."""
         ours = {name: d for name, d in self._config.space.items() if name not in self._homes}
         return [Branch(fixed=fixed, axes=axes | ours) for fixed, axes in self._branches({})]
-
-    def rehearse(self, precision: str) -> str:
-        """Train briefly. The precision is lowered only if the model works in it."""
-        if self._trusted:
-            return precision
-        options = [precision, "float32"] if self._config.precision == "auto" else [precision]
-        failure: Exception | None = None
-        for option in dict.fromkeys(options):
-            for build in self._working[:3]:
-                try:
-                    recipe = self._recipe(_Build(build.values))
-                    hardware = Hardware(1, 0, option)
-                    metrics = Classifier(recipe, self._data, hardware, 0, 1).train_epoch(1)
-                except Exception as error:
-                    failure = error
-                    continue
-                if self._config.objective.metric not in metrics:
-                    raise InputError(missing_metric(self._config.objective.metric, metrics))
-                return option
-        raise self._blame(failure)
 
     def _branches(self, fixed: Params) -> Iterator[tuple[Params, dict[str, Domain]]]:
         base = self._build(fixed)
@@ -121,7 +127,7 @@ class Explorer:
     def _is_idle(self, name: str) -> bool:
         """Whether its values gave equal models wherever they could be compared."""
         compared = False
-        contexts = [build for build in self._working if name in build.in_build]
+        contexts = [build for build in self.working if name in build.in_build]
         for context in contexts[:_CONTEXTS_PER_SUSPECT]:
             variants = self._variants(context, name)
             if any(
@@ -132,42 +138,41 @@ class Explorer:
             compared = compared or bool(variants)
         return compared
 
-    def _variants(self, build: _Build, name: str) -> list[_Build]:
+    def _variants(self, build: Build, name: str) -> list[Build]:
         others = [v for v in build.domains[name].landmarks() if v != build.values[name]]
         return [self._build(build.given | {name: value}) for value in others]
 
-    def _build(self, given: Params) -> _Build:
+    def _build(self, given: Params) -> Build:
         if (key := identity(given)) in self._builds:
             return self._builds[key]
         if len(self._builds) >= _MOST_BUILDS:
             raise InputError(
                 f"model: {_MOST_BUILDS:,} builds did not reach all its branches; fix some in space"
             )
-        build = self._builds[key] = _Build(given)
+        build = self._builds[key] = Build(given)
         fresh_session("float32", 0)
         try:
-            recipe = self._recipe(build)
-            model, encoding = recipe.build(self._data.shape)
-        except Exception as error:
+            recipe = self._recipe(build, self._hypermodel, self.traits, self._config.objective)
+            model, encoding = recipe.build(self.sample.shape)
+            build.in_build, build.signature = set(build.values), _signature(model)
+            build.normalization, build.own_code = recipe.values["normalization"], _own_code(model)
+            build.has_schedule = has_schedule(getattr(model, "optimizer", None))
+            build.has_heads = encoding.heads is not None
+            if self.overrides_fit:
+                recipe.hp.read.clear()
+                epochs = min(2, self._config.search.max_epochs)
+                build.fit = dry_fit(recipe, model, encoding, self.sample, epochs)
+                build.in_build -= recipe.hp.read
+                self.traits = recipe.traits
+        except SettingError as error:
+            raise self.blame(error) from error
+        except (Exception, SystemExit) as error:
             build.error = error
-            return build
-        build.in_build, build.signature = set(build.values), _signature(model)
-        self._rescales |= any(getattr(layer, "scale", 0) == 1 / 255 for layer in model.layers)
-        if recipe.override:
-            recipe.override.dry = True
-            recipe.hp.read.clear()
-            train = TrainingBatches(self._data, encoding, recipe.values, 0, 1)
-            validation = EvaluationBatches(self._data.validation, encoding)
-            try:
-                recipe.override.fit(model, train, validation, recipe.values["batch_size"])
-            except InputError as error:
-                raise self._blame(error) from error
-            except Exception:  # the override may read the history, which a dry fit lacks
-                pass
-            build.in_build -= recipe.hp.read
         return build
 
-    def _recipe(self, build: _Build) -> Built:
+    def _recipe(
+        self, build: Build, hypermodel: Any, traits: BuilderTraits, objective: Objective
+    ) -> Built:
         space = self._config.space
 
         def choose(name: str, declaration: dict[str, Any] | None, default: Any) -> Any:
@@ -179,15 +184,32 @@ class Explorer:
             return build.values[name]
 
         hp = AskingHyperParameters(choose, space)
-        return Built(self._builder, hp, {}, self._config.objective.metric)
+        # Which scale the config sets makes no difference here, but that it sets one does.
+        loop = {"normalization": "unit"} if "normalization" in space else {}
+        return Built(hypermodel, hp, loop, objective.metric, objective.mode, traits)
 
     def _gridded(self, domain: Domain) -> Domain:
         if self._config.search.sampler == "grid" and domain.size is None:
             return domain.model_copy(update={"points": _POINTS})
         return domain
 
-    def _blame(self, error: Exception | None) -> InputError:
-        return InputError(f"model: {describe(error or Exception(), self._files)}")
+    def blame(self, error: BaseException | None) -> InputError:
+        return InputError(f"model: {describe(error or Exception(), self.files)}")
+
+
+def has_schedule(optimizer: keras.Optimizer | None) -> bool:
+    rate = optimizers.unwrapped(optimizer).learning_rate if optimizer else None
+    return rate is not None and not isinstance(rate, keras.Variable)
+
+
+def _own_code(model: keras.Model) -> frozenset[str]:
+    parts = [*weights.all_layers(model), getattr(model, "optimizer", None)]
+    activations = [getattr(part, "activation", None) for part in parts]
+    return frozenset(
+        {type(p).__name__ for p in parts if p and not weights.is_stock(p)}
+        | {"Lambda" for part in parts if isinstance(part, keras.layers.Lambda)}
+        | {"activation" for a in activations if a and not a.__module__.startswith("keras.")}
+    )
 
 
 def _signature(model: keras.Model) -> str | None:

@@ -6,25 +6,36 @@ from typing import Any
 from cluster.config.schema import Config
 from cluster.runner import sources
 from cluster.store.records import Findings
+from trainables.builders.traits import BuilderTraits
 from trainables.errors import InputError
+from trainables.parameters import APPLICATIONS
 
 
-def inspect_code(config: Config, precision: str) -> Findings:
+def inspect_code(config: Config, precision: str, earlier: Findings | None) -> Findings:
+    """`earlier` is what a study that goes on has found. It is run as it always was."""
     root, source = sources.user_files(config)
     if config.trainable:
         _require_protocol(sources.load_code(config, root, source, None))
         return Findings(precision=precision)
     from cluster.runner.exploration import Explorer
+    from cluster.runner.rehearsal import Rehearsal
 
     assert config.data
     _, (data, *_) = sources.load_data(config.data, config.seed, sources.silent)
-    builder = sources.load_code(config, root, source, data.shape)
-    explorer = Explorer(config, builder, data, [root / name for name in source])
-    return Findings(
-        declared=explorer.declared,
-        branches=explorer.branches() if config.search.sampler == "grid" else None,
-        precision=explorer.rehearse(precision),
-        warnings=explorer.warnings(),
+    builder = sources.load_builder(config, root, source, data.shape)
+    traits = earlier.traits if earlier else BuilderTraits(detects_scaling=True, fit_calls="once")
+    explorer = Explorer(config, builder, data, [root / name for name in source], traits)
+    if earlier or config.model in APPLICATIONS:
+        found = earlier or Findings(precision=precision, traits=traits)
+    else:
+        found = Rehearsal(config, explorer, data).findings(precision)
+    return found.model_copy(
+        update={
+            "declared": explorer.declared,
+            "branches": explorer.branches() if config.search.sampler == "grid" else None,
+            "normalizations": explorer.normalizations,
+            "warnings": list(dict.fromkeys([*explorer.warnings(), *found.warnings])),
+        }
     )
 
 

@@ -29,7 +29,7 @@ def sweep(
             return params.setdefault(name, default)
 
         declared: dict[str, Any] = {}
-        builder = sources.load_code(config, *sources.user_files(config), data.shape)
+        builder = sources.load_builder(config, *sources.user_files(config), data.shape).fresh()
         hp = AskingHyperParameters(choose, config.space)
         recipe = Built(builder, hp, loop_values(params, declared), config.objective.metric)
     else:

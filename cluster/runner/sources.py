@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cluster.config.schema import Config, Data
 from cluster.space.builtin import blaming
@@ -12,6 +12,9 @@ from trainables import user_code
 from trainables.data import cache, finding, splits
 from trainables.data.images import DataShape, Progress, Source
 from trainables.parameters import APPLICATIONS
+
+if TYPE_CHECKING:
+    from trainables.builders.importing import ImportedBuilder
 
 
 def silent(label: str, done: int, total: int) -> None:
@@ -59,4 +62,18 @@ def load_code(
 
         guard = no_tuners(file.name)
     with guard, blaming("model" if config.model else "trainable"):
-        return user_code.load(file, config.code[1])
+        return user_code.load(file, config.code[1], [root / name for name in source])
+
+
+def load_builder(
+    config: Config, root: Path, source: Mapping[str, bytes], shape: DataShape | None
+) -> "ImportedBuilder":
+    from trainables.builders.importing import ImportedBuilder
+    from trainables.builders.recipe import as_hypermodel
+
+    def load() -> Any:
+        code = load_code(config, root, source, shape)
+        with blaming("model"):
+            return as_hypermodel(code)
+
+    return ImportedBuilder(load, config.seed)

@@ -5,18 +5,19 @@ import math
 import tempfile
 import time
 import traceback
-from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from cluster.errors import StudyError
 from cluster.rungs import ladder
+from cluster.runner.restoring import restore
 from cluster.runner.watchdog import deadline
 from cluster.runner.workshop import Workshop
 from cluster.store import checkpoints
 from cluster.store.directory import Attempt
 from cluster.store.records import Epoch, Trial
+from trainables import metrics
 from trainables.credentials import redact
 from trainables.errors import InfeasibleError, InputError
 from trainables.repeats import Repeats
@@ -31,6 +32,7 @@ class TrialRunner:
         self._attempt = Attempt(self._store, workshop.run.number, number)
         self._choices = workshop.choices(self._attempt.trial)
         self._trainable: Repeats | None = None
+        self._warning: str | None = None
         self._upload: tuple[Trial, Future[None]] | None = None
         # Still marked running: its worker died, perhaps before reporting an epoch at a rung.
         self._must_report = self._attempt.trial.status == "running"
@@ -60,7 +62,9 @@ class TrialRunner:
             self._await_upload()
             self._commit(self.trial.but(status="failed", reason=str(error), infeasible=True))
             return
-        except Exception as error:
+        except (Exception, SystemExit) as error:
+            if _is_shutdown(error):
+                raise
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise StudyError(f"the disk of {self._workshop.worker} is full") from error
             traceback.print_exc()
@@ -99,12 +103,16 @@ class TrialRunner:
         limit = self._config.search.epoch_timeout
         if self._trainable is None:
             with deadline(limit and limit * epoch, self._time_out):  # it may rebuild each epoch
-                self._trainable = self._workshop.trainables(self.trial, self._choices)
-                restore(self._workshop, self._trainable, self.trial, epoch - 1)
+                self._trainable, self._warning = restore(
+                    self._workshop, self.trial, self._choices, epoch - 1
+                )
         with deadline(limit, self._time_out):
-            each = list(map(self._checked, self._trainable.train_epoch(epoch)))
+            if (reported := self._trainable.train_epoch(epoch)) is None:
+                return self._finished_early(self.trial), None
+            each = list(map(self._checked, reported))
             record = Epoch(
-                metrics=_mean(each),
+                metrics=(mean := _mean(each)),
+                scored=self._config.objective.metric in mean,
                 each=each if each[1:] else [],
                 seconds=time.time() - started,
                 ended=time.time(),
@@ -120,32 +128,28 @@ class TrialRunner:
                 self._trainable.save(Path(directory))
                 return after, checkpoints.pack(Path(directory))
 
-    def _checked(self, metrics: Any) -> dict[str, float | None]:
-        if not isinstance(metrics, Mapping):
-            raise InputError(
-                f"train_epoch returned {type(metrics).__name__}, not a mapping of metrics"
-            )
-        if (wanted := self._config.objective.metric) not in metrics:
-            raise InputError(missing_metric(wanted, metrics))
-        checked = {}
-        for name, value in metrics.items():
-            if not hasattr(value, "__float__"):
-                raise InputError(f"the metric {name} is {value!r}, not a number")
-            checked[str(name)] = number if math.isfinite(number := float(value)) else None
-        return checked
+    def _checked(self, reported: Any) -> dict[str, float | None]:
+        required = not self._workshop.run.findings.traits.objective_at_end
+        return metrics.for_the_record(reported, self._config.objective.metric, required)
 
     def _outcome(self, trial: Trial) -> Trial:
-        metrics, epoch = trial.epochs[-1].metrics, len(trial.epochs)
+        last, epoch = trial.epochs[-1], len(trial.epochs)
         for name in ("loss", "val_loss", self._config.objective.metric):
-            if metrics.get(name, 0) is None:
+            if last.metrics.get(name, 0) is None:
                 return trial.but(
                     status="diverged", reason=f"{name} was not finite in epoch {epoch}"
                 )
-        if epoch >= self._config.search.max_epochs:
+        is_over = epoch >= self._config.search.max_epochs
+        stops = not is_over and self._trainable and self._trainable.should_stop()
+        if (is_over or stops) and not last.scored:
+            raise InputError(f"fit has ended without returning {self._config.objective.metric}")
+        if is_over:
             return trial.but(status="completed")
-        if self._trainable and self._trainable.should_stop():
-            return trial.but(status="completed", reason=f"finished early, after epoch {epoch}")
-        return trial
+        return self._finished_early(trial) if stops else trial
+
+    def _finished_early(self, trial: Trial) -> Trial:
+        reason = f"finished early, after epoch {len(trial.epochs)}"
+        return trial.but(status="completed", reason=reason)
 
     def _time_out(self, stack: str) -> None:
         limit = self._config.search.epoch_timeout
@@ -158,7 +162,7 @@ class TrialRunner:
         )
 
     def _commit(self, after: Trial) -> None:
-        before = self._attempt.trial
+        before, after = self._attempt.trial, after.but(warning=after.warning or self._warning)
         if self._choices and (after.epochs or after.ended):
             after = after.but(
                 params=dict(self._choices.params), declared=dict(self._choices.declared)
@@ -167,30 +171,17 @@ class TrialRunner:
         checkpoints.discard(self._store, before, after, self._config.objective)
 
 
+def _is_shutdown(error: BaseException) -> bool:
+    """Ray turns SIGTERM into SystemExit. That ends a worker, and is no fault of the trial's."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_rays = frames[-1].f_globals.get("__name__", "").startswith("ray.")
+    return isinstance(error, SystemExit) and is_rays
+
+
 def _mean(each: list[dict[str, float | None]]) -> dict[str, float | None]:
-    columns = {name: [metrics.get(name) for metrics in each] for name in each[0]}
+    shared = (name for name in each[0] if all(name in one for one in each))
+    columns = {name: [one[name] for one in each] for name in shared}
     return {
         name: None if None in values else math.fsum(filter(None, values)) / len(values)
         for name, values in columns.items()
     }
-
-
-def missing_metric(wanted: str, metrics: Mapping[str, Any]) -> str:
-    return f"objective.metric: {wanted} is not reported; choose from {', '.join(map(str, metrics))}"
-
-
-def restore(workshop: Workshop, trainable: Repeats, trial: Trial, epoch: int) -> None:
-    """Bring a new trainable to its state after `epoch`, training where checkpoints are missing."""
-    best = trial.but(status="paused").best_epoch(workshop.config.objective) or 0
-    start = 0
-    for candidate in sorted({epoch, min(best, epoch)} - {0}, reverse=True):
-        with tempfile.TemporaryDirectory() as directory:
-            if checkpoints.unpack(workshop.store, trial, candidate, Path(directory)):
-                trainable.load(Path(directory))
-                start = candidate
-                break
-    for missing in range(start + 1, epoch + 1):
-        print(
-            f"trial {trial.number}: no intact checkpoint, so epoch {missing} is rebuilt", flush=True
-        )
-        trainable.train_epoch(missing)

@@ -8,6 +8,8 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from trainables.builders.coroutine import THREAD_NAME
+
 _GRACE_SECONDS = 10
 
 
@@ -22,7 +24,9 @@ def deadline(seconds: float | None, record: Callable[[str], None]) -> Iterator[N
     def expire() -> None:
         if decided.acquire(blocking=False):
             try:
-                record("".join(traceback.format_stack(sys._current_frames()[watched])))
+                fits = [t.ident for t in threading.enumerate() if t.name == THREAD_NAME]
+                frames = (sys._current_frames()[thread] for thread in (watched, *fits) if thread)
+                record("".join(line for frame in frames for line in traceback.format_stack(frame)))
             finally:
                 os._exit(1)
 

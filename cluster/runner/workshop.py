@@ -58,15 +58,12 @@ class Workshop:
     def set_up(self) -> None:
         """Raises StudyError if this machine cannot train any trial."""
         try:
-            _ = self._hardware, self.data, self._code
+            _ = self._hardware, self.data
+            if self.config.model:
+                _import_keras()  # here, so that it counts against no epoch
+            _ = self._code
         except InputError as error:
             raise StudyError(f"on {socket.gethostname()}: {error}") from error
-        if self.config.model:
-            try:
-                import_module("trainables.classifier")  # here, so that it counts against no epoch
-            except Exception as error:
-                cause = describe(error, ())
-                raise StudyError(f"on {socket.gethostname()}: Keras fails with {cause}") from error
 
     @cached_property
     def data(self) -> tuple[Cached, list[SearchData]] | None:
@@ -86,7 +83,9 @@ class Workshop:
 
         return Choices(self.run, trial)
 
-    def recipe(self, trial: Trial, choices: Choices | None) -> Recipe:
+    def recipe(
+        self, trial: Trial, choices: Choices | None, imported_afresh: bool = False
+    ) -> Recipe:
         if choices is None:
             from trainables.recipes import BuiltIn
 
@@ -94,8 +93,10 @@ class Workshop:
         from trainables.builders.hyperparameters import AskingHyperParameters
         from trainables.builders.recipe import Built
 
-        hp = AskingHyperParameters(choices, self.config.space)
-        return Built(self._code, hp, choices.loop, self.config.objective.metric)
+        hypermodel = self._code.fresh() if imported_afresh else self._code.for_training()
+        hp, objective = AskingHyperParameters(choices, self.config.space), self.config.objective
+        traits = self.run.findings.traits
+        return Built(hypermodel, hp, choices.loop, objective.metric, objective.mode, traits)
 
     def trainables(self, trial: Trial, choices: Choices | None) -> Repeats:
         """The trial, once for each repeat and fold."""
@@ -115,8 +116,17 @@ class Workshop:
             return custom
         from trainables.classifier import Classifier
 
-        recipe = self.recipe(trial, choices)
-        return Classifier(recipe, context.data, self._hardware, context.seed, context.max_epochs)
+        recipe: Any = self.recipe(trial, choices)
+        given = (context.data, self._hardware, context.seed, context.max_epochs)
+        if recipe.overrides_fit:
+            from trainables.builders.fit_override import FitOverride
+            from trainables.builders.fit_records import Setting
+
+            return FitOverride(Setting(recipe, *given, self.user_files))
+        made = Classifier(recipe, *given)
+        if choices and not self._code.claim(made.engine.model):
+            made = Classifier(self.recipe(trial, choices), *given)
+        return made
 
     @cached_property
     def _hardware(self) -> Hardware:
@@ -126,7 +136,7 @@ class Workshop:
         if not gpus:
             os.environ.update(CUDA_VISIBLE_DEVICES="", PJRT_NPROC=str(threads))  # JAX's threads
         mirrors = self._claim_gpus(gpus) if gpus else ()
-        return Hardware(threads, gpus, self.run.findings.precision, mirrors)
+        return Hardware(threads, gpus, self.run.findings.precision, mirrors, self.config.fast_path)
 
     def _claim_gpus(self, gpus: float) -> tuple[str, ...]:
         memory = gpus * 0.85 if gpus < 1 else None  # each process's CUDA context needs room too
@@ -161,7 +171,15 @@ class Workshop:
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
                 (root / name).write_bytes(content)
         self.user_files = [root / name for name in source]
-        return sources.load_code(self.config, root, source, self.run.shape)
+        load = sources.load_builder if self.config.has_builder else sources.load_code
+        return load(self.config, root, source, self.run.shape)
+
+
+def _import_keras() -> None:
+    try:
+        import_module("trainables.classifier")
+    except Exception as error:
+        raise InputError(f"Keras fails with {describe(error, ())}") from error
 
 
 def _holds(path: Path, content: bytes) -> bool:

@@ -14,7 +14,7 @@ from cluster.store.files import Files
 from cluster.store.records import Pulse, Record, Run, Trial, Winner, run_of
 from trainables.errors import InputError
 
-FORMAT = 1
+FORMAT = 2  # format 1 is the same, less some fields whose defaults describe it
 _READS = 20
 _R = TypeVar("_R", bound=Record)
 
@@ -28,22 +28,27 @@ class Store:
         self.files = Files(location)
 
     def exists(self) -> bool:
+        return self._format() is not None
+
+    def create(self) -> None:
+        """Or mark an older study as one that an older tunefleet must leave alone."""
+        if self._format() != FORMAT:
+            self.files.write("study.json", json.dumps({"format": FORMAT}).encode())
+
+    def _format(self) -> int | None:
         marker = self.files.read("study.json")
         if marker is None:
-            return False
+            return None
         try:
             found = json.loads(marker)["format"]
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{self.files.location}: its study.json is not tunefleet's") from None
-        if found != FORMAT:
+        if found not in range(1, FORMAT + 1):
             raise InputError(
-                f"{self.files.location} has format {found}, and this tunefleet reads format "
-                f"{FORMAT}; upgrade tunefleet"
+                f"{self.files.location} has format {found}, and this tunefleet reads formats up "
+                f"to {FORMAT}; upgrade tunefleet"
             )
-        return True
-
-    def create(self) -> None:
-        self.files.write("study.json", json.dumps({"format": FORMAT}).encode())
+        return int(found)
 
     def last_run_number(self) -> int:
         names = (name.removesuffix(".json") for name in self.files.names("runs"))

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from cluster.config.schema import Config, Objective
 from cluster.space.domains import Domain
 from cluster.space.grid import Branch
+from trainables.builders.traits import BuilderTraits
 from trainables.data.images import DataShape
 
 Status = Literal["running", "paused", "completed", "stopped", "diverged", "failed"]
@@ -27,6 +28,7 @@ class Epoch(Record):
     attempt: str
     # With repeats or folds, `metrics` is the mean of these.
     each: list[dict[str, float | None]] = []
+    scored: bool = True  # False before the last, if the objective is known only when `fit` returns
 
     @property
     def of_export(self) -> dict[str, float | None]:
@@ -49,6 +51,7 @@ class Trial(Record):
     worker: str | None = None
     reason: str | None = None
     traceback: str | None = None
+    warning: str | None = None  # that epochs which were trained again came out differently
     # Under a builder: the sampler's values for every known name, and the domains that it declared.
     proposal: dict[str, Any] | None = None
     declared: dict[str, Domain] = {}
@@ -72,11 +75,12 @@ class Trial(Record):
 
     @property
     def has_score(self) -> bool:
-        return bool(self.epochs) and self.status not in ("diverged", "failed")
+        is_scored = bool(self.epochs) and self.epochs[-1].scored
+        return is_scored and self.status not in ("diverged", "failed")
 
     def gain(self, objective: Objective, epoch: int) -> float:
         """The objective at an epoch, signed so that higher is better."""
-        value = self.epochs[epoch - 1].metrics[objective.metric]
+        value = self.epochs[epoch - 1].metrics.get(objective.metric)
         return float("-inf") if value is None else objective.gain(value)
 
     def gains(self, objective: Objective) -> list[float]:
@@ -134,6 +138,9 @@ class Findings(Record):
     precision: str
     declared: dict[str, Domain] = {}  # by a builder
     branches: list[Branch] | None = None  # a builder's grid
+    traits: BuilderTraits = BuilderTraits()
+    normalizations: list[str] = []  # those that a builder's models get by default
+    objective: Objective | None = None  # where the config names none, a `fit` may settle it
     warnings: list[str] = []
 
 

@@ -11,7 +11,7 @@ from cluster.config.schema import Config
 from cluster.rungs import ladder
 from cluster.runner import sources
 from cluster.store.directory import Store
-from cluster.store.records import DataSummary, Run, any_score
+from cluster.store.records import DataSummary, Findings, Run, any_score
 from cluster.study.observer import Observer
 from trainables.credentials import without_login
 from trainables.errors import InputError
@@ -51,6 +51,7 @@ def _identity(config: Config, data: DataSummary | None) -> dict[str, str]:
         "model" if config.model else "trainable": code or config.model,
         "objective": f"{config.objective.mode} {config.objective.metric}",
         "seed": config.seed,
+        "fast_path": str(config.fast_path).lower(),
         "search.scheduler": search.scheduler,
         "search.max_epochs": search.max_epochs,
         "search.repeats": search.repeats,
@@ -98,11 +99,24 @@ def for_the_store(config: Config) -> Config:
     return Config.model_validate(plain)
 
 
+def with_findings(config: Config, findings: Findings) -> Config:
+    """With what a HyperModel's `fit` decides of the keys that the config leaves out."""
+    changed: dict[str, Any] = {}
+    if findings.objective and "objective" not in config.model_fields_set:
+        changed["objective"] = findings.objective
+    if findings.traits.objective_at_end and "scheduler" not in config.search.model_fields_set:
+        changed["search"] = config.search.model_copy(update={"scheduler": "none"})
+    return config.model_copy(update=changed)
+
+
 def is_settled(store: Store, last: Run, config: Config) -> bool:
     """Whether the last run finished all the search that this config asks for."""
     pulse = store.pulse(last.number)
     finished = pulse is not None and pulse.outcome == "finished"
-    return finished and for_the_store(config).search == last.config.search
+    return (
+        finished
+        and for_the_store(with_findings(config, last.findings)).search == last.config.search
+    )
 
 
 def relocated(run: Run, overrides: Mapping[str, Any] | None) -> Config:

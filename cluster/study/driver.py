@@ -30,6 +30,7 @@ from cluster.study.outcome import Outcome
 from cluster.study.plan import ConfigSource, Plan, make_plan, reading
 from cluster.study.pulse import Heart
 from cluster.study.venues import Chief, RayCluster, Running, Venue
+from trainables.errors import ExportError
 from trainables.hardware import thread_limits
 
 _SCORER = "cluster.analysis.examining:score_winner"
@@ -74,7 +75,7 @@ def _drive(
             if store.last_run_number() != seen or _would_hide_scores(store, plan):
                 plan = make_plan(config, venue, observer, download=True)
             last = plan.continues
-            if last and changes.is_settled(store, last, config):
+            if last and changes.is_settled(store, last, plan.config):
                 outcome = Outcome.of(store, plan, store.trials(last.since))
                 if not outcome.awaits_test:
                     observer.note(outcome.how_to_extend())
@@ -131,6 +132,11 @@ class Driver:
             trials = self._search()
             checkpoints.sweep(self._store, list(trials.values()), self._run.config)
             images.take_back(self._store)
+            for trial in (trial for trial in trials.values() if trial.warning):
+                self._observer.warn(
+                    f"trial {trial.known_as} could not resume from a checkpoint, and "
+                    f"{trial.warning}; its later epochs follow from that second training"
+                )
             self._score_winner(trials)
             outcome = Outcome.of(self._store, self._plan, trials)
             ending = "finished"
@@ -218,7 +224,7 @@ class Driver:
         try:
             with start(_SCORER, _scorer_environment(), self._log, keras=True) as scorer:
                 self._wait(scorer.call(self._job, best, epoch), lambda: None)
-        except StudyError as error:
+        except (StudyError, ExportError) as error:
             self._heart.check()
             self._observer.warn(f"the winner could not be scored: {error}")
 

@@ -11,6 +11,7 @@ from cluster.analysis import confirmation
 from cluster.analysis.evidence import Evidence
 from cluster.analysis.exporting import PROGRESS, Made, Order
 from cluster.analysis.ranking import Result
+from cluster.errors import StudyError
 from cluster.runner.workshop import Job
 from cluster.store.directory import Store
 from cluster.store.records import Run, Trial
@@ -19,7 +20,7 @@ from cluster.study.destinations import Location
 from cluster.study.observer import Observer
 from cluster.study.outputs import scored_evidence
 from trainables.credentials import without_login
-from trainables.errors import InputError
+from trainables.errors import ExportError, InputError
 from trainables.hardware import thread_limits
 
 
@@ -68,14 +69,17 @@ def export(
         if line.startswith(PROGRESS):
             observer.working("training", int(line.split()[1]) - best * bool(more), anew or more)
 
-    with destinations.staged(target) as path:
-        made: Made = processes.call(
-            "cluster.analysis.exporting:export",
-            Job(store.files.location, run.number, config.data_path, gpus),
-            Order(trial, best, path, saved_model, anew, more),
-            env=env,
-            log=follow,
-        )
+    try:
+        with destinations.staged(target) as path:
+            made: Made = processes.call(
+                "cluster.analysis.exporting:export",
+                Job(store.files.location, run.number, config.data_path, gpus),
+                Order(trial, best, path, saved_model, anew, more),
+                env=env,
+                log=follow,
+            )
+    except ExportError as error:
+        raise StudyError(f"nothing was written: {error}") from error
     if not (anew or more) and (examined := store.winner(trial, best)):
         made.test_accuracy = examined.test_accuracy
     number = trial.known_as
@@ -141,6 +145,7 @@ def _about(evidence: Evidence, result: Result, made: Made, training: str) -> dic
         "params": result.params,
         "input_shape": list(data.shape.image) if data else None,
         "class_names": list(data.shape.class_names) if data else None,
+        "custom_objects": made.custom_objects,
         "objective": config.objective.model_dump(),
         "score": result.score,
         "spread": result.spread,

@@ -73,12 +73,14 @@ def check(
 
 
 def make_plan(config: Config, venue: Venue, observer: Observer, download: bool) -> Plan:
-    if not config.has_builder:  # the whole space is known, so refuse it before reading any data
-        _trial_cap(config, _space(config, {}), None)
-    _, source = sources.user_files(config)
     with builtin.blaming("storage"):
         store = Store(config.location)
         last = _last_run(store)
+    # A study that goes on was accepted once, perhaps by an earlier tunefleet.
+    is_new_space = not (last and last.config.space == config.space)
+    if not config.has_builder:  # the whole space is known, so refuse it before reading any data
+        _trial_cap(config, _space(config, {}, is_new_space), None)
+    _, source = sources.user_files(config)
     # Only before slow work, since a study that has finished needs no backend.
     warm_up = functools.cache(lambda: venue.warm_up(config) if download else None)
 
@@ -87,14 +89,21 @@ def make_plan(config: Config, venue: Venue, observer: Observer, download: bool) 
         observer.working(label, done, total)
 
     data = _summarise_data(config, working, download or config.has_builder)
-    if last and changes.differences(store, last, config, data, source):
+    if last and changes.differences(
+        store, last, changes.with_findings(config, last.findings), data, source
+    ):
         last = None
     shares = venue.shares(config, data.shape if data else None)
     findings = _findings(config, last, venue.precision(shares), working)
-    space = _space(config, findings.declared)
+    if findings.traits.objective_at_end and config.search.scheduler != "none":
+        _require_no_scheduler(config, observer)
+    config = changes.with_findings(config, findings)
+    space = _space(config, findings.declared, is_new=last is None)
     if data and config.model and "cutout" not in findings.declared:
         builtin.require_cutout_fits(config.space, data.shape.image)
     trials = _trial_cap(config, space, findings)
+    if last and last.config.search == config.search:
+        trials = max(trials, last.trials)  # an earlier tunefleet's grid may have had more points
     for message in [*_warnings(config, trials), *findings.warnings]:
         observer.warn(message)
     initial = starting_points.given_points(config, space) + _warm_points(
@@ -137,7 +146,8 @@ def _summarise_data(config: Config, progress: Progress, download: bool) -> DataS
 def _findings(config: Config, last: Run | None, best: str, progress: Progress) -> Findings:
     if last and (last.config.search.sampler == "grid") == (config.search.sampler == "grid"):
         return last.findings
-    precision: str = best if config.precision == "auto" else config.precision
+    automatic = best if config.fast_path else "float32"
+    precision: str = automatic if config.precision == "auto" else config.precision
     precision = last.findings.precision if last else precision
     if config.model in MODELS:
         return Findings(precision=precision)
@@ -146,6 +156,7 @@ def _findings(config: Config, last: Run | None, best: str, progress: Progress) -
         "cluster.runner.inspection:inspect_code",
         config,
         precision,
+        last.findings if last else None,
         env=thread_limits(1) | {"CUDA_VISIBLE_DEVICES": ""},
         log=lambda line: None,
         keras=bool(config.model),
@@ -153,7 +164,15 @@ def _findings(config: Config, last: Run | None, best: str, progress: Progress) -
     return findings
 
 
-def _space(config: Config, declared: Mapping[str, Any]) -> Space:
+def _require_no_scheduler(config: Config, observer: Observer) -> None:
+    why = "the objective is known only when fit returns, so no scheduler can judge a trial early"
+    remedy = "add it to `logs` in a callback's on_epoch_end"
+    if "scheduler" in config.search.model_fields_set:
+        raise InputError(f"search.scheduler: {why}; set it to none, or {remedy}")
+    observer.warn(f"{why}, and none is used; for a faster search, {remedy}")
+
+
+def _space(config: Config, declared: Mapping[str, Any], is_new: bool) -> Space:
     parameters = MODELS.get(config.model or "")
     if config.has_builder:
         parameters = Parameters(
@@ -163,7 +182,8 @@ def _space(config: Config, declared: Mapping[str, Any]) -> Space:
         builtin.require_known(ours, parameters, Path(config.model or "").name, declared)
         builtin.conform(config.space, parameters)
     space = Space({**declared, **config.space}, parameters)
-    space.require_reachable()
+    if is_new:
+        space.require_reachable()
     return space
 
 

@@ -34,13 +34,15 @@ def lr_find(
         cached, _ = sources.load_data(loaded.data, loaded.seed, observer.working)
         shares = machine.share_out(loaded, cached.shape)
         # A builder may not work in 16 bits, and a few hundred steps do not need them.
-        best = "float32" if loaded.has_builder else best_precision(on_gpu=bool(shares.gpus))
+        best = best_precision(on_gpu=bool(shares.gpus))
+        best = "float32" if loaded.has_builder or not loaded.fast_path else best
         precision = best if loaded.precision == "auto" else loaded.precision
         observer.working("raising the learning rate")
         threads = machine.cores()  # it is the only training
+        hardware = Hardware(threads, min(1, shares.gpus), precision, fast_path=loaded.fast_path)
         found = processes.call(
             "cluster.runner.rates:sweep",
-            *(loaded, params, Hardware(threads, min(1, shares.gpus), precision), steps),
+            *(loaded, params, hardware, steps),
             env=shares.slots()[0] | thread_limits(threads),
             log=lambda line: None,
         )

@@ -54,8 +54,13 @@ def warm_points(location: str, space: Space, trials: int) -> list[Params]:
 
 
 def _active(space: Space, point: Params) -> Params:
-    whole = space.choose(lambda name: point.get(name, space.domains[name].landmarks()[0]))
-    return {name: value for name, value in point.items() if name in whole}
+    """The values that a trial could read, with the other parameters at one end or the other."""
+
+    def completed(end: int) -> Params:
+        return space.choose(lambda name: point.get(name, space.domains[name].landmarks()[end]))
+
+    readable = completed(0) | completed(-1)
+    return {name: value for name, value in point.items() if name in readable}
 
 
 def _is_movable(domain: Domain, value: Any) -> bool:

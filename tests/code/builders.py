@@ -108,43 +108,22 @@ class Overriding(keras_tuner.HyperModel):
         return model.fit(x[:, :, :, :], y, batch_size=size, shuffle=hp.Boolean("shuffle"), **kwargs)
 
 
-class Stopping(Overriding):
-    def fit(self, hp, model, *args, callbacks, **kwargs):
-        return model.fit(*args, callbacks=[keras.callbacks.EarlyStopping()], **kwargs)
-
-
-class _Counter(keras.callbacks.Callback):
-    def __init__(self):
-        super().__init__()
-        self.seen = 0
-
-    def on_epoch_end(self, epoch, logs=None):
-        self.seen += 1
-
-
-class Counting(Overriding):
-    def fit(self, hp, model, *args, callbacks, **kwargs):
-        return model.fit(*args, callbacks=[_Counter()], **kwargs)
-
-
-class OwnEpochs(Overriding):
-    def fit(self, hp, model, x, y, validation_data, **kwargs):
-        return model.fit(x, y, epochs=10, validation_data=validation_data)
-
-
-class OwnLoop(Overriding):
-    def fit(self, hp, model, x, y, callbacks, **kwargs):
-        for epoch in range(2):
-            model.train_on_batch(x, y)
-            callbacks[0].on_epoch_end(epoch, {"val_accuracy": 0.5})
-
-
 class Preprocessing(Overriding):
     def fit(self, hp, model, x, y, validation_data, **kwargs):
         held_out = (1 - validation_data[0], validation_data[1])
         return model.fit(1 - x, y, validation_data=held_out, **kwargs)
 
 
-class Boasting(Overriding):
-    def fit(self, hp, model, *args, **kwargs):
-        return 1.0
+class OwnTuner(keras_tuner.RandomSearch):
+    def run_trial(self, trial, *args, **kwargs):
+        return super().run_trial(trial, *args, batch_size=8, **kwargs)
+
+
+def scheduled(hp):
+    model, rate = _small(), keras.optimizers.schedules.CosineDecay(0.01, 100)
+    model.compile(keras.optimizers.Adam(rate if hp.Boolean("decay") else 0.01), SPARSE)
+    return model
+
+
+def large_input(hp):
+    return _small(shape=(16, 16, 3))

@@ -1,6 +1,7 @@
 """Real Keras models give the same numbers on either backend, paused or not, killed or not."""
 
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -9,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.support import DIGITS, is_alive, wait_for, write_digits
+from tests.support import DIGITS, ROOT, is_alive, wait_for, write_digits
 
 NOISY = {"dropout": 0.2, "flip": True, "shift": 1, "blocks": 1, "width": 8, "batch_size": 32}
 LOAD = """
@@ -119,3 +120,19 @@ def test_a_builder_varies_each_layers_units_and_agrees_across_backends(project):
         assert set(result.params) == {"n_hidden", "learning_rate", "optimizer", *units}
     for name in ("units_0", "units_1", "units_2"):
         assert len({result.params[name] for result in results if name in result.params}) > 1
+
+
+@pytest.mark.long
+def test_a_fit_of_two_phases_survives_a_killed_worker_with_no_epoch_trained_again(project, backend):
+    shutil.copy(ROOT / "tests/code/user_models.py", project.folder)
+    search = {"trials": 1, "scheduler": "none", "max_epochs": 40}
+    keys = {"model": "user_models.py:TwoPhases", "space": {"batch_size": 2}, "search": search}
+    project.configure(**DIGITS, backend=backend, **keys)
+    driver = project.start("run", "s.yaml")
+    busy = wait_for(lambda: [t for t in project.trials() if len(t.epochs) > 3 and t.worker])
+    psutil.Process(int(busy[0].worker.split(":")[-1])).kill()
+    assert "warning" not in project.finish(driver).err
+    assert len({epoch.worker for epoch in project.trials()[0].epochs}) == 2
+    assert "is rebuilt" not in project.log()
+    project.cli("run", "s.yaml", "--set=name=calm", "--set=backend=keras_tuner")
+    assert project.results() == project.results("calm")

@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 
 from cluster import study
-from cluster.analysis.examining import score_winner
 from cluster.config.schema import Data
 from cluster.runner.sources import load_data, silent
-from cluster.runner.workshop import Job
 from cluster.space.domains import identity
 from cluster.space.grid import Grid
-from cluster.study import InputError, StudyError
+from cluster.study import InputError
 from tests.code import builders
 from tests.support import DIGITS, KilledError, write_parquet
 from trainables.builders.hyperparameters import AskingHyperParameters
 from trainables.builders.recipe import Built, application
+from trainables.classifier import Classifier
 from trainables.data.images import DataShape
 from trainables.engine import fresh_session
+from trainables.hardware import Hardware
 
 SHAPE = DataShape((8, 8, 1), tuple("0123456789"))
 
@@ -127,14 +127,13 @@ def test_a_fit_override_gets_its_own_parameters_and_resumes_exactly(quick):
 @pytest.mark.parametrize(
     ("name", "space", "message"),
     [
-        ("Stopping", {}, "EarlyStopping, whose state would reset .* set patience"),
-        ("Counting", {}, "_Counter, whose state would reset"),
-        ("OwnEpochs", {}, "set search.max_epochs"),
-        ("OwnLoop", {}, "runs epochs of its own"),
         ("Preprocessing", {}, "changes the validation images"),
         ("Overriding", {"batch_size": 8}, "space.batch_size would do nothing"),
         ("wrong_classes", {}, r"output has shape \(3,\), but there are 10 classes"),
         ("wrong_input", {}, r"takes input of shape \(32, 32, 3\), but the images are \(8, 8, 1\)"),
+        ("OwnTuner", {}, "OwnTuner is a Tuner.* move what run_trial does into a HyperModel's fit"),
+        ("scheduled", {"plateau_patience": 1}, "space.plateau_patience: the model has a schedule"),
+        ("large_input", {}, r"set data.image_size to \[16, 16\]"),
         ("uncompiled", {}, "call model.compile"),
         ("pikcy", {}, "builders.py defines no pikcy; did you mean picky?"),
         ("picky", {"unitz": 8}, "space.unitz: .* has no such parameter; did you mean units?"),
@@ -145,13 +144,6 @@ def test_a_builder_that_cannot_work_is_refused_before_the_study_exists(quick, na
     with pytest.raises(InputError, match=message):
         quick.run()
     assert not quick.study.exists()
-
-
-def test_a_winner_whose_export_falls_short_gets_no_test_score(quick):
-    configure(quick, "Boasting", max_epochs=1)
-    quick.run()
-    with pytest.raises(StudyError, match=r"its export has val_accuracy 0\.\d+, against 1.0000"):
-        score_winner(Job(str(quick.study), 1, None), quick.trials()[0], 1)
 
 
 def test_a_script_that_tunes_at_import_is_refused_and_its_old_results_stay(quick):
@@ -204,3 +196,54 @@ def test_a_failure_before_the_first_hp_call_rules_out_no_other_trial(quick):
         )
     configure(quick, "unlucky", sampler="random", trials=2, max_epochs=1)
     assert [result.status for result in quick.run().results] == ["completed", "failed"]
+
+
+SHARED = {
+    "at import": "TRUNK = trunk()\nshared = lambda hp: _small(TRUNK, drop(hp))",
+    "on first use": "once = functools.cache(trunk)\nshared = lambda hp: _small(once(), drop(hp))",
+    "in a neighbour": "from neighbour import TRUNK\nshared = lambda hp: _small(TRUNK, drop(hp))",
+}
+
+
+@pytest.mark.parametrize("made", SHARED)
+def test_weights_made_outside_build_start_each_trial_and_repeat_afresh(quick, made):
+    (quick.folder / "neighbour.py").write_text(
+        "import keras\nTRUNK = keras.layers.Dense(8, name='t')"
+    )
+    with (quick.folder / "builders.py").open("a") as file:
+        file.write(
+            "import functools\ntrunk = lambda: layers.Dense(8, name='t')\n"
+            f"drop = lambda hp: layers.Dropout(hp.Choice('drop', [1e-9, 2e-9]))\n{SHARED[made]}"
+        )
+    configure(quick, "shared", {"batch_size": 150}, max_epochs=1, repeats=1 + (made == "at import"))
+    with warnings.catch_warnings(action="ignore"):
+        first, second = quick.run().results
+    assert first.history == second.history
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_the_fast_path_can_be_turned_off_and_keeps_a_builders_jit_compile(jit):
+    def builder(hp):
+        model = builders._small(keras.layers.BatchNormalization())
+        model.compile("adam", builders.SPARSE, jit_compile=jit)
+        return model
+
+    data = load_data(Data(**DIGITS["data"]), 0, silent)[1][0]
+    for fast in (True, False):
+        recipe = Built(builder, defaults(), {}, "val_loss")
+        model = Classifier(
+            recipe, data, Hardware(1, 0, "float32", fast_path=fast), 0, 1
+        ).engine.model
+        assert model.jit_compile is jit
+        assert model.steps_per_execution == (32 if fast else 1)
+        assert ("update_step" in vars(model.optimizer)) == (fast and not jit)
+
+
+def test_without_the_fast_path_a_study_trains_in_float32_and_stays_so(quick, monkeypatch):
+    monkeypatch.setattr("cluster.study.venues.best_precision", lambda on_gpu: "mixed_bfloat16")
+    quick.configure(**DIGITS, model="mlp", space={}, fast_path=False, objective="val_acc")
+    assert study.check("s.yaml").findings.precision == "float32"
+    (result,) = quick.run(search__max_epochs=1).results
+    assert result.score == result.history[0]["val_accuracy"]
+    with pytest.raises(InputError, match="fast_path: was false; is now true"):
+        quick.run(search__max_epochs=1, fast_path=True)

@@ -70,7 +70,7 @@ def behaviour(data, model, params):
         optimizer.iterations.assign(step)
         optimizer.apply([random.normal(size=v.shape).astype("float32") for v in variables])
     seen += [weight.tobytes() for weight in network.get_weights()]
-    seen.append(len(made.engine._predictor.layers))
+    seen.append(len(made.engine.predictor.layers))
     made._fit = lambda epoch: {"val_loss": epoch}
     for epoch in range(1, 5):
         made.train_epoch(epoch)
@@ -130,7 +130,7 @@ def outcome(data, model, precision, params):
         stops.append(made.should_stop())
     optimizers.unwrapped(trainer.optimizer).iterations.assign(2 * len(batches) + 1)
     trainer.train_on_batch(*batches[1])
-    outputs = made.engine._predictor(data.validation.take(slice(8)))
+    outputs = made.engine.predictor(data.validation.take(slice(8)))
     return np.append(keras.ops.convert_to_numpy(outputs), stops)
 
 

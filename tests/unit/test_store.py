@@ -177,8 +177,8 @@ def test_a_study_in_format_1_opens_whole_and_continues(quick):
 
 def test_a_later_format_is_refused(quick):
     quick.study.mkdir(parents=True)
-    (quick.study / "study.json").write_text('{"format": 2}')
-    with pytest.raises(InputError, match="has format 2"):
+    (quick.study / "study.json").write_text('{"format": 3}')
+    with pytest.raises(InputError, match="has format 3"):
         quick.results()
 
 

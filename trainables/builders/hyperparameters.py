@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import keras_tuner
 import numpy as np
@@ -11,6 +10,7 @@ from keras_tuner.engine import hyperparameters as kinds
 from keras_tuner.engine.base_tuner import BaseTuner
 
 from trainables.errors import InputError
+from trainables.patching import replaced
 
 # Given a name, its declaration as a config would write it, and its default, gives the value.
 # The declaration is None for a name that only the config's space defines.
@@ -77,9 +77,12 @@ class AskingHyperParameters(keras_tuner.HyperParameters):
 @contextmanager
 def no_tuners(file_name: str) -> Iterator[None]:
     """A tuner made at import would start a search, and with overwrite=True delete old results."""
-    refusal = InputError(
-        f"{file_name} makes a keras-tuner tuner when it is imported; move that line and the search "
-        'under `if __name__ == "__main__":`. Nothing was deleted'
-    )
-    with patch.object(BaseTuner, "__init__", side_effect=refusal):
+
+    def refuse(*args: Any, **options: Any) -> None:
+        raise InputError(
+            f"{file_name} makes a keras-tuner tuner when it is imported; move that line and the "
+            'search under `if __name__ == "__main__":`. Nothing was deleted'
+        )
+
+    with replaced(BaseTuner, "__init__", refuse):
         yield

@@ -1,16 +1,17 @@
-"""The recipe for a builder: its own layers and optimizer, in our loop."""
+"""The recipe for a builder: its own layers and optimizer."""
 
 import inspect
-import math
 from typing import Any
 
 import keras
 import keras_tuner
-import numpy as np
+from keras_tuner.engine.base_tuner import BaseTuner
 
 from trainables.batches import Encoding
-from trainables.builders.fit_override import FitOverride
+from trainables.builders import pixels
+from trainables.builders.encoding import encoding_of
 from trainables.builders.hyperparameters import AskingHyperParameters
+from trainables.builders.traits import BuilderTraits
 from trainables.data.images import DataShape
 from trainables.errors import InputError
 from trainables.parameters import APPLICATIONS, LOOP, Values
@@ -25,6 +26,12 @@ def application(name: str, shape: DataShape) -> keras_tuner.HyperModel:
 def as_hypermodel(builder: Any) -> keras_tuner.HyperModel:
     if isinstance(builder, keras_tuner.HyperModel):
         return builder
+    if inspect.isclass(builder) and issubclass(builder, BaseTuner):
+        raise InputError(
+            f"{builder.__name__} is a Tuner, and tunefleet takes the tuner's place. Name the "
+            "function or HyperModel that builds the model, and move what run_trial does into a "
+            "HyperModel's fit(self, hp, model, x, y, **kwargs)"
+        )
     if inspect.isclass(builder) and issubclass(builder, keras_tuner.HyperModel):
         try:
             inspect.signature(builder).bind()
@@ -40,32 +47,51 @@ def as_hypermodel(builder: Any) -> keras_tuner.HyperModel:
     return hypermodel
 
 
+def overrides_fit(hypermodel: keras_tuner.HyperModel) -> bool:
+    return getattr(hypermodel.fit, "__func__", None) is not keras_tuner.HyperModel.fit
+
+
 class Built(Recipe):
-    def __init__(self, builder: Any, hp: AskingHyperParameters, loop: Values, metric: str) -> None:
-        self.hypermodel, self.hp = as_hypermodel(builder), hp
+    def __init__(
+        self,
+        builder: Any,
+        hp: AskingHyperParameters,
+        loop: Values,
+        metric: str,
+        mode: str = "max",
+        traits: BuilderTraits = BuilderTraits(detects_scaling=True),  # noqa: B008
+    ) -> None:
+        self.hypermodel, self.hp, self.traits = as_hypermodel(builder), hp, traits
+        self.metric, self.mode = metric, mode
         self.values = {p.name: p.clean(loop.get(p.name, p.default)) for p in LOOP}
-        overrides_fit = type(self.hypermodel).fit is not keras_tuner.HyperModel.fit
-        self.override = FitOverride(self.hypermodel, hp, metric) if overrides_fit else None
+        self.overrides_fit = overrides_fit(self.hypermodel)
+        self._detects_scaling = traits.detects_scaling and "normalization" not in loop
 
     def build(self, shape: DataShape) -> tuple[keras.Model, Encoding]:
         self.hypermodel.declare_hyperparameters(self.hp)
         model = self.hypermodel.build(self.hp)
         if not isinstance(model, keras.Model):
             raise InputError(f"the builder returned {type(model).__name__}, not a keras.Model")
-        if getattr(model, "optimizer", None) is None:
+        if not self.overrides_fit and getattr(model, "optimizer", None) is None:
             raise InputError(
-                "the builder returned a model with no optimizer; call model.compile in it, so "
-                "that the optimizer's state lasts from epoch to epoch"
+                "the builder returned a model with no optimizer; call model.compile in it"
             )
         if "batch_size" in self.hp.values:
             self.values = {**self.values, "batch_size": int(self.hp.values["batch_size"])}
         _end_in_float32(model)
-        image = _input_shape(model, shape.image)
-        return model, _encoding(model, image, len(shape.class_names))
+        encoding = encoding_of(model, shape, self.metric, self.traits.labels)
+        if self._detects_scaling:
+            found = pixels.normalization_for(model, encoding.image)
+            self.values = {**self.values, "normalization": found}
+        return model, encoding
 
 
 def _end_in_float32(model: keras.Model) -> bool:
     """From the last layer with weights onwards: 16 bits are too coarse for a softmax and a loss."""
+    names = getattr(model, "output_names", [])
+    for layer in model.layers:
+        if len(names) > 1 and layer.name in names:
+            layer.dtype_policy = "float32"
     for layer in reversed(model.layers):
         if isinstance(layer, keras.Model):
             if _end_in_float32(layer):
@@ -75,34 +101,3 @@ def _end_in_float32(model: keras.Model) -> bool:
         if layer.weights or hasattr(layer, "kernel_initializer"):  # it may not be built yet
             return True
     return False
-
-
-def _input_shape(model: keras.Model, image: tuple[int, int, int]) -> tuple[int, ...]:
-    """The image's shape as the model wants it: as it is, without its one channel, or flat."""
-    inputs = getattr(model, "inputs", None)
-    if not inputs:
-        return image
-    declared = tuple(inputs[0].shape[1:])
-    for shape in (image, image[:2], (math.prod(image),)):
-        fits = len(shape) == len(declared) and math.prod(shape) == math.prod(image)
-        if fits and all(
-            side in (None, actual) for side, actual in zip(declared, shape, strict=True)
-        ):
-            return shape
-    raise InputError(f"the model takes input of shape {declared}, but the images are {image}")
-
-
-def _encoding(model: keras.Model, image: tuple[int, ...], classes: int) -> Encoding:
-    rows = classes + 1  # unlike any other axis, so that nothing broadcasts by chance
-    output = model(keras.ops.zeros((rows, *image)))  # this also builds a model that has no Input
-    units = tuple(getattr(output, "shape", ()))[1:]
-    loss = keras.losses.get(next(iter(keras.tree.flatten(model.loss)), None))
-    if units == (1,) and classes == 2:
-        return Encoding(image, None, logit=bool(getattr(loss, "from_logits", False)))
-    if units != (classes,):
-        raise InputError(f"the model's output has shape {units}, but there are {classes} classes")
-    try:
-        loss(keras.ops.convert_to_tensor(np.eye(rows, classes, dtype=np.float32)), output)
-    except Exception:  # each backend has errors of its own for a sparse loss
-        return Encoding(image, None)
-    return Encoding(image, classes)

@@ -29,6 +29,14 @@ class Split:
         """A copy of the images at these positions."""
         return self._pixels[self.rows[positions]]
 
+    def spread_over_classes(self, count: int) -> Integers:
+        """The positions of up to this many images, with the classes in their proportions."""
+        places = np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)
+        return np.sort(np.argsort(self.labels, kind="stable")[places])
+
+    def sample(self, count: int) -> "Split":
+        return Split(self._whole, self.rows[self.spread_over_classes(count)])
+
     def joined(self, other: "Split") -> "Split":
         return Split(self._whole, np.union1d(self.rows, other.rows))
 
@@ -50,9 +58,9 @@ class SearchData:
 
     def sample(self, count: int) -> "SearchData":
         """A few images, for a rehearsal."""
-        rows = np.arange(min(count, len(self.train)))
-        few = Split(Labelled(self.train.take(rows), self.train.labels[rows]), rows)
-        return SearchData(few, few, self.shape)
+        return SearchData(
+            self.train.sample(count), self.validation.sample(count // 2 + 1), self.shape
+        )
 
     def pooled(self) -> "SearchData":
         """The validation images are trained on too, so they no longer measure anything."""

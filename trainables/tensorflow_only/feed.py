@@ -20,15 +20,19 @@ class Feed:
         self._batches = current = [example]
         first = example[0]
         # Each call into Python has a cost, so one makes several batches.
-        chunk = example.size * max(1, _CHUNK_BYTES // first[0].nbytes)
+        chunk = example.size * max(1, _CHUNK_BYTES // tf.nest.flatten(first)[0].nbytes)
 
         def generate() -> Iterator[Batch]:
             for start in range(0, example.count, chunk):
                 yield current[0].between(start, start + chunk)
 
-        signature = tuple(tf.TensorSpec((None, *a.shape[1:]), a.dtype) for a in first)
+        signature = tf.nest.map_structure(
+            lambda a: tf.TensorSpec((None, *a.shape[1:]), a.dtype), first
+        )
         options = tf.data.Options()
         options.autotune.enabled = False
+        # Keras opens the next epoch's iterator early, and it must not read before that begins.
+        options.experimental_warm_start = False
         dataset = tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(1)
         dataset = dataset.rebatch(example.size, drop_remainder=example.count % example.size == 0)
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(example)))

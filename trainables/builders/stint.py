@@ -1,0 +1,130 @@
+"""Runs a HyperModel's own `fit`, with `model.fit` watched, and hands over each finished epoch.
+
+A stint lasts from a trial's start or resumption to its pause or end. This is what the two ways
+of calling `fit` share: `called_once.py` and `called_each_epoch.py` have the rest.
+"""
+
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from trainables import augment
+from trainables.batches import Batch, EvaluationBatches, TrainingBatches
+from trainables.builders import fit_arguments
+from trainables.builders.fit_records import FinishedEpoch, Observed, Setting
+from trainables.builders.python_state import Scope
+from trainables.builders.resume_point import ResumePoint
+from trainables.builders.watched_fit import EpochHooks, WatchedFit
+from trainables.engine import Engine, seed_session
+from trainables.patching import replaced
+from trainables.patience import Patience
+
+
+class Stint(ABC):
+    def __init__(self, setting: Setting) -> None:
+        self.setting, self.recipe = setting, setting.recipe
+        self.patience = Patience(self.recipe)
+        self.observed = Observed()
+        self.resume_from: ResumePoint | None = None
+        # Each epoch's metrics in the search, where this training has no images held out.
+        self.guide: Sequence[Mapping[str, Any]] | None = None
+        self._listener = keras.callbacks.LambdaCallback(on_epoch_end=self._reported_by_hand)
+        self._redirected: set[str] = set()
+        self._prepared_for: Any = None
+
+    def run(self, hand_over: Callable[[FinishedEpoch | bool], None]) -> None:
+        """`hand_over` gets each epoch, and True once `resume_from` has been restored."""
+        setting, self._hand_over = self.setting, hand_over
+        seed_session(setting.hardware.precision, setting.seed)
+        self.engine = Engine(self.recipe, setting.data, setting.hardware, setting.max_epochs)
+        self.model = model = self.engine.model
+        self._watched = WatchedFit(setting, self.engine, self.observed)
+        self._keras_load_weights = model.load_weights
+        with (
+            tempfile.TemporaryDirectory() as self._scratch,
+            self.engine.scope(),
+            replaced(model, "fit", self._watched_fit),
+            replaced(model, "load_weights", self._load_weights),
+        ):
+            self._train()
+
+    @abstractmethod
+    def _train(self) -> None: ...
+
+    @abstractmethod
+    def _model_fit(self, options: dict[str, Any]) -> keras.callbacks.History:
+        """Answers a call of `model.fit`, usually by `_fit_in_keras`."""
+
+    @abstractmethod
+    def _epoch_begins(self, keras_epoch: int, callbacks: list[Any]) -> int:
+        """Returns the trial's number for the epoch, from 1."""
+
+    @abstractmethod
+    def _epoch_ended(self, epoch: FinishedEpoch) -> None: ...
+
+    @abstractmethod
+    def _reported_by_hand(self, keras_epoch: int, logs: Mapping[str, Any] | None = None) -> None:
+        """A custom loop has called `on_epoch_end` of the callback that `fit` was given."""
+
+    def _arrays(self, epoch: int, augmented: bool) -> Batch:
+        data, values = self.setting.data, self.recipe.values
+        if not augmented:
+            data, values = replace(data, epochs_per_pass=1), {**values, **augment.OFF}
+        return TrainingBatches(data, self.engine.encoding, values, self.setting.seed, epoch).whole()
+
+    def _call_fit(self, train: Batch, epochs: range) -> Any:
+        held_out = EvaluationBatches(self.setting.data.validation, self.engine.encoding).whole()
+        self._watched.train, self._watched.held_out = train, held_out
+        return fit_arguments.call_fit(
+            self.recipe,
+            self.model,
+            train,
+            validation_data=held_out,
+            initial_epoch=epochs.start,
+            epochs=epochs.stop,
+            callbacks=[self._listener],
+        )
+
+    def _scope(self) -> Scope:
+        data = keras.tree.flatten([self._watched.train, self._watched.held_out])
+        return Scope(self.setting.user_files, self.model, data)
+
+    def _watched_fit(self, *args: Any, **given: Any) -> keras.callbacks.History:
+        options, self.observed.uses_keras_fit = fit_arguments.named(args, given), True
+        # Every epoch is saved anyway, and a backup would be shared by all trials.
+        options["callbacks"] = [
+            callback
+            for callback in options["callbacks"]
+            if callback is not self._listener
+            and not isinstance(callback, keras.callbacks.BackupAndRestore)
+        ]
+        if not any(isinstance(c, keras.callbacks.History) for c in options["callbacks"]):
+            options["callbacks"].append(keras.callbacks.History())
+        for callback in options["callbacks"]:
+            if isinstance(callback, keras.callbacks.ModelCheckpoint):
+                callback.filepath = self._private_path(callback.filepath)
+        now = getattr(self.model, "optimizer", None), len(self.model.layers)
+        if now != self._prepared_for:
+            self._prepared_for = now
+            self.engine.prepare()
+            self.engine.forget_predictor()
+        return self._model_fit(options)
+
+    def _private_path(self, path: Any) -> str:
+        """Trials run side by side, so each writes its ModelCheckpoint in a folder of its own."""
+        self._redirected.add(name := Path(path).name)
+        return str(Path(self._scratch, name))
+
+    def _load_weights(self, filepath: Any, *args: Any, **options: Any) -> Any:
+        if (name := Path(filepath).name) in self._redirected or Path(self._scratch, name).exists():
+            self.observed.reads_checkpoint, filepath = True, self._private_path(filepath)
+        return self._keras_load_weights(filepath, *args, **options)
+
+    def _fit_in_keras(self, options: dict[str, Any], augments: bool) -> keras.callbacks.History:
+        hooks = EpochHooks(self._epoch_begins, self._epoch_ended)
+        return self._watched.fit(options, hooks, augments, self.guide)
