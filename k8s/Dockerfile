@@ -9,6 +9,7 @@ ARG EXTRAS=cluster
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
 COPY pyproject.toml constraints.txt README.md /src/
 COPY configs /src/configs
+COPY tunefleet /src/tunefleet
 COPY cluster /src/cluster
 COPY trainables /src/trainables
 RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[${EXTRAS}]" && rm -r /src

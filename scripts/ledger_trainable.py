@@ -41,4 +41,4 @@ def write_study(folder: Path, seconds: float, **keys: Any) -> list[str]:
     (folder / "config.yaml").write_text(json.dumps(config | {"space": space} | keys))
     (folder / "ledger").touch()
     os.environ["LEDGER"] = str(folder / "ledger")
-    return [sys.executable, "-m", "cluster", "run", str(folder / "config.yaml")]
+    return [sys.executable, "-m", "tunefleet", "run", str(folder / "config.yaml")]

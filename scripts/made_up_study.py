@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from cluster.config import loading
-from cluster.rungs import ladder
-from cluster.rungs.halving import Stopping
-from cluster.samplers import draw
-from cluster.space.conditions import Params, Space
+from cluster.config.space.conditions import Params, Space
+from cluster.search.samplers.sampler import draw
+from cluster.search.schedulers.halving import Stopping
+from cluster.search.schedulers.table import rung_epochs
 from cluster.store.directory import Store
-from cluster.store.records import DataSummary, Epoch, Findings, Pulse, Run, Trial
+from cluster.store.records import DataSummary, Epoch, Findings, Heartbeat, Run, Trial
 from trainables.data.images import DataShape
 
 Curve = Callable[[Params, int], Mapping[str, float | None]]
@@ -73,8 +73,8 @@ def write(
     )
     (store := Store(config.location)).create()
     store.add_run(run, {})
-    store.set_pulse(1, Pulse(seen=run.started, outcome="finished"))
-    rules, rungs, clocks = Stopping(config.search), ladder(config.search), [run.started] * 4
+    store.set_heartbeat(1, Heartbeat(seen=run.started, outcome="finished"))
+    rules, rungs, clocks = Stopping(config.search), rung_epochs(config.search), [run.started] * 4
     space, jitter = Space(config.space), random.Random(config.seed)
     for n in range(trials):
         drawn = {name: draw(config.seed, n, name, d) for name, d in space.domains.items()}
@@ -92,7 +92,7 @@ def write(
                 trial = trial.but(status="diverged", reason=f"loss was not finite in epoch {epoch}")
             elif epoch == config.search.max_epochs:
                 trial = trial.but(status="completed")
-            elif epoch in rungs and not rules.report(n, rungs.index(epoch), gain)[0].goes_on:
+            elif epoch in rungs and not rules.report(n, rungs.index(epoch), gain)[0].continues:
                 trial = trial.but(
                     status="stopped", reason=f"not among the best after epoch {epoch}"
                 )

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from cluster.study.machine import cores
+from cluster.study.planning.machine import cores
 from trainables.hardware import best_precision
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from trainables.parameters import DENSE, LAYERS, LOOP, MODELS, OPTIMIZATION, Parameter
+from trainables.models.parameters import DENSE, LAYERS, LOOP, MODELS, OPTIMIZATION, Parameter
 
 _HEAD = """\
 # Built-in parameters

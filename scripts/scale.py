@@ -37,7 +37,7 @@ def trials(backend: str, sizes: tuple[int, int]) -> None:
             whole = measure(command, folder / "output").seconds
             starts = _epoch_starts(folder)
             costs.append((max(starts) - min(starts)) / size)
-            results = [sys.executable, "-m", "cluster", "results", str(folder / "study")]
+            results = [sys.executable, "-m", "tunefleet", "results", str(folder / "study")]
             reading = measure(results, folder / "output").seconds
             resumed = time.time()
             measure([*command, f"--set=search.trials={size + 2}"], folder / "output")
@@ -63,7 +63,7 @@ def memory(backend: str, count: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         config = Path(__file__).parents[1] / "configs/quickstart.yaml"
         settings = {"storage": folder, "backend": backend, "search.trials": count}
-        command = [sys.executable, "-m", "cluster", "run", str(config)]
+        command = [sys.executable, "-m", "tunefleet", "run", str(config)]
         command += [f"--set={key}={value}" for key, value in settings.items()]
         driver = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         store, started = Store(f"{folder}/quickstart"), time.monotonic()

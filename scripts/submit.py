@@ -12,5 +12,5 @@ from pathlib import Path
 if __name__ == "__main__":
     if (project := Path.home() / "tunefleet").is_dir():
         os.chdir(project)
-    command = [sys.executable, "-P", "-m", "cluster", "run", "--address", "auto", *sys.argv[1:]]
+    command = [sys.executable, "-P", "-m", "tunefleet", "run", "--address", "auto", *sys.argv[1:]]
     os.execv(sys.executable, command)

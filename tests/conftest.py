@@ -53,12 +53,12 @@ def project(tmp_path, monkeypatch):
 def quick(project, monkeypatch):
     """The same, but the API trains in this process, which saves starting a backend."""
     from cluster import processes
-    from cluster.study import driver
+    from cluster.study.running import driver
 
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(processes, "call", call_directly)
     monkeypatch.setattr(driver.Driver, "_launch", lambda self: InProcess(self, project))
-    monkeypatch.setattr(driver.Venue, "warm_up", lambda self, config: None)
+    monkeypatch.setattr(driver.Launcher, "warm_up", lambda self, config: None)
     monkeypatch.setattr(driver.Driver, "_score_winner", lambda self, trials: None)
     return project
 

@@ -45,7 +45,7 @@ class Project:
 
     def start(self, *words, **env):
         process = psutil.Popen(
-            [sys.executable, "-m", "cluster", *map(str, words)],
+            [sys.executable, "-m", "tunefleet", *map(str, words)],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -150,22 +150,22 @@ class InProcess:
         pass
 
     def result(self):
-        from cluster.dispatch import Dispatcher
-        from cluster.rungs import RULES
-        from cluster.runner.trial import TrialRunner
-        from cluster.runner.workshop import Workshop
+        from cluster.search.dispatcher import Dispatcher
+        from cluster.search.schedulers.table import SCHEDULERS
+        from cluster.worker.context import WorkerContext
+        from cluster.worker.runner import TrialRunner
 
-        workshop = Workshop(self._job)
-        search = workshop.config.search
-        if workshop.config.backend == "ray":
-            from cluster.backends.ray_tune.schedulers import rules_for
+        context = WorkerContext(self._job)
+        search = context.config.search
+        if context.config.backend == "ray":
+            from cluster.backends.ray_tune.schedulers import scheduler_for
         else:
-            rules_for = RULES[search.scheduler]
-        dispatcher = Dispatcher(workshop.store, workshop.run, rules_for(search))
+            scheduler_for = SCHEDULERS[search.scheduler]
+        dispatcher = Dispatcher(context.store, context.run, scheduler_for(search))
         busy, steps = [], 0
         while not dispatcher.is_over():
-            while len(busy) < workshop.run.workers and (n := dispatcher.next_trial()) is not None:
-                busy.append(TrialRunner(workshop, n))
+            while len(busy) < context.run.workers and (n := dispatcher.next_trial()) is not None:
+                busy.append(TrialRunner(context, n))
             if busy:
                 (runner := busy.pop(0)).step()
                 if (steps := steps + 1) == self._project.steps_before_kill:

@@ -90,8 +90,11 @@ def current(study: Store, leader: Trial) -> Confirmation | None:
     trials = list(store.trials(run.since).values())
     if not (len(trials) >= run.trials and all(map(is_settled, trials))):
         # An extension is under way. Trials are only ever added, so an earlier run's still stand.
-        pulses = ((n, store.pulse(n)) for n in range(run.number - 1, 0, -1))
-        done = next((n for n, pulse in pulses if pulse and pulse.outcome == "finished"), None)
+        heartbeats = ((n, store.heartbeat(n)) for n in range(run.number - 1, 0, -1))
+        done = next(
+            (n for n, heartbeat in heartbeats if heartbeat and heartbeat.outcome == "finished"),
+            None,
+        )
         trials = trials[: store.run(done).trials] if done else []
     if all(map(is_settled, trials)) and any(trial.origin == leader.number for trial in trials):
         found = Confirmation.of(store, run, trials)

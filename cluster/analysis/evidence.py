@@ -9,10 +9,10 @@ from typing import Any
 from cluster.analysis import confirmation
 from cluster.analysis.confirmation import Confirmation
 from cluster.analysis.ranking import ranked
-from cluster.space.domains import Domain, Range, identity
+from cluster.config.space.domains import Domain, Range, identity
 from cluster.store.directory import Store
 from cluster.store.records import Run, Trial, Winner
-from trainables.parameters import LOOP, MODELS, Parameter, Parameters
+from trainables.models.parameters import LOOP, MODELS, Parameter, Parameters
 
 
 @dataclass(frozen=True)

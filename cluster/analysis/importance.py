@@ -6,7 +6,7 @@ import warnings
 import optuna
 
 from cluster.analysis.evidence import Evidence
-from cluster.samplers import coding
+from cluster.search.samplers import coding
 
 FEWEST_TRIALS = 12
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, count
 
-from cluster.rungs import expected_survivors, next_stop
+from cluster.search.schedulers.table import expected_survivors, next_stop
 from cluster.store.directory import Store
 from cluster.store.records import Run, Trial, seconds_spent
 
@@ -22,7 +22,7 @@ class Snapshot:
     seconds_left: float | None
 
 
-class Follower:
+class ProgressReader:
     """Reads again only the trials that can still change."""
 
     def __init__(self, store: Store, run: Run, known: dict[int, Trial]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from cluster.analysis.evidence import Axis
-from cluster.space.domains import Choice, Domain, Range
+from cluster.config.space.domains import Choice, Domain, Range
 from trainables.errors import InputError
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from cluster.config.schema import Objective
-from cluster.store.records import Status, Trial
+from cluster.store.records import Trial, TrialStatus
 
 
 @dataclass(frozen=True)
 class Result:
     trial: int
-    status: Status
+    status: TrialStatus
     params: dict[str, Any]
     epochs: int
     best_epoch: int | None

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from cluster.analysis.progress import Follower
+from cluster.analysis.progress import ProgressReader
 from cluster.analysis.ranking import Result, leaderboard
 from cluster.config.schema import Objective
 from cluster.store.claim import LEASE_SECONDS
@@ -13,9 +13,9 @@ from cluster.store.records import Run
 
 def state_of(store: Store, run: Run) -> tuple[str, float]:
     """And the seconds since the driver was last seen."""
-    pulse = store.pulse(run.number)
-    silence = max(0.0, time.time() - (pulse.seen if pulse else run.started))
-    return (pulse and pulse.outcome) or (
+    heartbeat = store.heartbeat(run.number)
+    silence = max(0.0, time.time() - (heartbeat.seen if heartbeat else run.started))
+    return (heartbeat and heartbeat.outcome) or (
         "running" if silence < LEASE_SECONDS else "silent"
     ), silence
 
@@ -34,7 +34,7 @@ class Status:
     @classmethod
     def of(cls, store: Store) -> "Status":
         run = store.require_run()
-        snapshot = Follower(store, run, {}).snapshot(whole=True)
+        snapshot = ProgressReader(store, run, {}).snapshot(whole=True)
         state, silence = state_of(store, run)
         objective, live = run.config.objective, state == "running"
         busy = [trial for trial in snapshot.trials if live and trial.status == "running"]

@@ -6,11 +6,11 @@ from typing import Any
 from cluster.analysis.diagnoses import diagnose
 from cluster.analysis.evidence import Evidence
 from cluster.config import loading, writing
-from cluster.space.conditions import Space
-from cluster.space.domains import Choice, Domain
+from cluster.config.space.conditions import Space
+from cluster.config.space.domains import Choice, Domain
 from trainables.credentials import without_login
 from trainables.errors import InputError
-from trainables.parameters import MODELS
+from trainables.models.parameters import MODELS
 
 
 def suggest(evidence: Evidence) -> str:

@@ -10,10 +10,10 @@ from pydantic_core import ErrorDetails
 
 from cluster.config import schema, yaml_text
 from cluster.config.schema import Config
-from cluster.space import builtin
-from cluster.space.domains import Choice, Range
+from cluster.config.space import builtin
+from cluster.config.space.domains import Choice, Range
 from trainables.errors import InputError, suggestion
-from trainables.parameters import METRICS, MODELS
+from trainables.models.parameters import METRICS, MODELS
 
 _TEXT_KEYS = {"name", "storage", "model", "trainable", "data.path", "search.warm_start"}
 _SECTIONS: dict[str, type[BaseModel]] = {

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
-from cluster.space.domains import Domain, Section
+from cluster.config.space.domains import Domain, Section
 from trainables.errors import suggestion
 from trainables.locations import below
-from trainables.parameters import APPLICATIONS, METRICS, MODELS
+from trainables.models.parameters import APPLICATIONS, METRICS, MODELS
 
 MOST_TRIALS = 1_000_000
 MOST_REPEATS = 100

@@ -7,7 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from cluster.config.schema import Config, Search
-from cluster.space.domains import Choice, Domain
+from cluster.config.space.domains import Choice, Domain
 
 
 def entry(domain: Domain) -> Any:

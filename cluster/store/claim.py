@@ -15,7 +15,7 @@ from cluster.store.directory import Store
 from cluster.store.records import Run
 from trainables.data.cache import cache_root
 
-PULSE_SECONDS = 5.0
+HEARTBEAT_SECONDS = 5.0
 LEASE_SECONDS = 30.0
 
 
@@ -47,18 +47,18 @@ def _outwait_lease(store: Store) -> None:
     run = store.last_run()
     if run is None or (run.host, run.lock) == (socket.gethostname(), lock_name(store)):
         return
-    first, deadline = store.pulse(run.number), time.monotonic() + LEASE_SECONDS
+    first, deadline = store.heartbeat(run.number), time.monotonic() + LEASE_SECONDS
     # An hour of silence is more than clocks disagree by.
     if first and (first.outcome or time.time() - first.seen > 3600):
         return
     while time.monotonic() < deadline:
         time.sleep(0.5)
-        pulse = store.pulse(run.number)
+        heartbeat = store.heartbeat(run.number)
         if store.last_run_number() != run.number or (
-            pulse and pulse != first and not pulse.outcome
+            heartbeat and heartbeat != first and not heartbeat.outcome
         ):
             raise _taken(store, store.last_run())
-        if pulse and pulse.outcome:
+        if heartbeat and heartbeat.outcome:
             return
 
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from cluster.errors import StudyError
 from cluster.store.files import Files
-from cluster.store.records import Pulse, Record, Run, Trial, Winner, run_of
+from cluster.store.records import Heartbeat, Record, Run, Trial, Winner, run_of
 from trainables.errors import InputError
 
 FORMAT = 2  # format 1 is the same, less some fields whose defaults describe it
@@ -77,11 +77,11 @@ class Store:
         found = {name: self.files.read(f"source/{sha}/{name}") for name, sha in run.source.items()}
         return {name: content for name, content in found.items() if content is not None}
 
-    def pulse(self, run: int) -> Pulse | None:
-        return self._read(f"runs/{run:04}.pulse.json", Pulse)
+    def heartbeat(self, run: int) -> Heartbeat | None:
+        return self._read(f"runs/{run:04}.pulse.json", Heartbeat)
 
-    def set_pulse(self, run: int, pulse: Pulse) -> None:
-        self._write(f"runs/{run:04}.pulse.json", pulse)
+    def set_heartbeat(self, run: int, heartbeat: Heartbeat) -> None:
+        self._write(f"runs/{run:04}.pulse.json", heartbeat)
 
     @staticmethod
     def winner_name(trial: Trial, epoch: int) -> str:

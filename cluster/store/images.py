@@ -1,4 +1,4 @@
-"""Decoded images, lent through the store to machines that may not have the data."""
+"""Decoded images, shared through the store to machines that may not have the data."""
 
 import io
 from typing import Any
@@ -12,7 +12,7 @@ from trainables.data.cache import Cached
 from trainables.data.images import Decoded, Labelled, Progress, Source
 
 
-def lend(store: Store, cached: Cached) -> None:
+def share_images(store: Store, cached: Cached) -> None:
     folder = f"data/{cached.fingerprint}"
     present = store.files.names(folder)
     for path in cached.directory.glob("*.npy"):
@@ -20,12 +20,12 @@ def lend(store: Store, cached: Cached) -> None:
             store.files.write(f"{folder}/{path.name}", path.read_bytes())
 
 
-def take_back(store: Store) -> None:
+def delete_shared_images(store: Store) -> None:
     for name in store.files.names("data"):
         store.files.delete(f"data/{name}")
 
 
-def lent(store: Store, data: DataSummary) -> Source:
+def shared_images(store: Store, data: DataSummary) -> Source:
     def array(name: str) -> Any:
         if (content := store.files.read(f"data/{data.fingerprint}/{name}.npy")) is None:
             raise StudyError(f"the images have gone from {store.files.location}")

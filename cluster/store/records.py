@@ -8,12 +8,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from cluster.config.schema import Config, Objective
-from cluster.space.domains import Domain
-from cluster.space.grid import Branch
+from cluster.config.space.domains import Domain
+from cluster.config.space.grid import Branch
 from trainables.builders.traits import BuilderTraits
 from trainables.data.images import DataShape
 
-Status = Literal["running", "paused", "completed", "stopped", "diverged", "failed"]
+TrialStatus = Literal["running", "paused", "completed", "stopped", "diverged", "failed"]
 
 
 class Record(BaseModel):
@@ -40,7 +40,7 @@ class Trial(Record):
     number: int
     cohort: int  # trials admitted together: a Hyperband bracket, or else one trial
     params: dict[str, Any]
-    status: Status = "paused"
+    status: TrialStatus = "paused"
     epochs: list[Epoch] = []
     passed: int = 0  # it has passed every rung up to this epoch
     suspect: bool = False  # it failed in a streak, so the next run tries it again
@@ -168,7 +168,7 @@ class Run(Record):
         return self.data.shape if self.data else None
 
 
-class Pulse(Record):
+class Heartbeat(Record):
     """A driver's latest sign of life, and in the end its outcome."""
 
     seen: float

@@ -5,15 +5,15 @@ from cluster.analysis.ranking import Result
 from cluster.analysis.rates import RateTest
 from cluster.analysis.status import Status
 from cluster.errors import StudyError
-from cluster.study.confirming import Verdict, confirm
-from cluster.study.driver import chief, run
-from cluster.study.exporting import Exported, export
-from cluster.study.joining import worker
+from cluster.study.deciding.confirming import Verdict, confirm
+from cluster.study.deciding.exporting import Exported, export
+from cluster.study.deciding.outputs import diagnoses, report, results, status, suggest, tensorboard
 from cluster.study.observer import Observer
-from cluster.study.outcome import Outcome
-from cluster.study.outputs import diagnoses, report, results, status, suggest, tensorboard
-from cluster.study.plan import Plan, check
+from cluster.study.planning.plan import Plan, check
 from cluster.study.rates import lr_find
+from cluster.study.running.driver import chief, run
+from cluster.study.running.joining import worker
+from cluster.study.running.outcome import Outcome
 from cluster.study.templates import init
 from trainables.errors import InputError
 

@@ -5,14 +5,14 @@ from typing import Any
 
 from cluster import processes
 from cluster.analysis.rates import RateTest
-from cluster.runner import sources
-from cluster.space.conditions import Space
-from cluster.study import machine
+from cluster.config.space.conditions import Space
 from cluster.study.observer import Observer
-from cluster.study.plan import ConfigSource, reading
+from cluster.study.planning import machine
+from cluster.study.planning.plan import ConfigSource, reading
+from cluster.worker import sources
 from trainables.errors import InputError
 from trainables.hardware import Hardware, best_precision, thread_limits
-from trainables.parameters import MODELS
+from trainables.models.parameters import MODELS
 
 
 def lr_find(
@@ -41,7 +41,7 @@ def lr_find(
         threads = machine.cores()  # it is the only training
         hardware = Hardware(threads, min(1, shares.gpus), precision, fast_path=loaded.fast_path)
         found = processes.call(
-            "cluster.runner.rates:sweep",
+            "cluster.worker.rate_sweep:sweep",
             *(loaded, params, hardware, steps),
             env=shares.slots()[0] | thread_limits(threads),
             log=lambda line: None,

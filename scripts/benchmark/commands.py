@@ -19,7 +19,7 @@ from scripts.measuring import measure
 
 
 def _time(words: str, call: Callable[[], object] | None = None, note: str = "") -> None:
-    seconds = measure([sys.executable, "-m", "cluster", *shlex.split(words)], Path("log")).seconds
+    seconds = measure([sys.executable, "-m", "tunefleet", *shlex.split(words)], Path("log")).seconds
     started = time.monotonic()
     if call:
         call()

@@ -58,7 +58,7 @@ def stock(script: str, *arguments: str, env: Mapping[str, str] = NO_GPU) -> Entr
 def ours(config: str, settings: Mapping[str, Any], env: Mapping[str, str] = NO_GPU) -> Entry:
     """With an empty cache, so that our time includes decoding the images, as the stock one does."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "cluster", "run", str(ROOT / f"configs/{config}.yaml")]
+        command = [sys.executable, "-m", "tunefleet", "run", str(ROOT / f"configs/{config}.yaml")]
         for key, value in {"storage": folder, "name": "study", **settings}.items():
             command.append(f"--set={key}={value if isinstance(value, str) else json.dumps(value)}")
         cache = {"TUNEFLEET_CACHE": f"{folder}/cache"}

@@ -30,7 +30,7 @@ def main(data: str) -> None:
             ROOT / "configs/cifar10.yaml",
             {"data.path": f"{folder}/images", "storage": folder},
         )
-        command = [sys.executable, "-m", "cluster", "check", str(config)]
+        command = [sys.executable, "-m", "tunefleet", "check", str(config)]
         command += [f"--set={key}={value}" for key, value in keys.items()]
         for turn in ("first", "second"):
             click.echo(f"{turn} `check`: {measure(command, Path(folder, 'log')).seconds:.2f} s")

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from cluster.config.schema import Data
-from cluster.runner import sources
+from cluster.worker import sources
 from scripts.benchmark.contest import NO_GPU, data_option
 from trainables.hardware import Hardware, best_precision, thread_limits
 
@@ -43,8 +43,8 @@ _OPTIONS: list[dict[str, Any]] = [
 @click.option("--only", default="", help="Only the options whose text holds this.")
 def main(data: str, rounds: int, only: str) -> None:
     os.environ.update(thread_limits(1) | NO_GPU)
-    from trainables.classifier import Classifier
-    from trainables.recipes import BuiltIn
+    from trainables.training.classifier import Classifier
+    from trainables.training.recipes import BuiltInRecipe
 
     _, (images, *_) = sources.load_data(Data(path=data, limit=3200), 0, sources.silent)
     hardware, chosen = (
@@ -52,7 +52,7 @@ def main(data: str, rounds: int, only: str) -> None:
         [o for o in _OPTIONS if only in str(o)],
     )
     models = [
-        Classifier(BuiltIn("cnn", _BASELINE | option), images, hardware, 0, rounds + 1)
+        Classifier(BuiltInRecipe("cnn", _BASELINE | option), images, hardware, 0, rounds + 1)
         for option in [{}, *chosen]
     ]
     times: list[list[float]] = [[] for _ in models]

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from cluster.analysis.ranking import Result
 from cluster.analysis.tables import parameter_columns
 from cluster.config.schema import Objective
-from cluster.study.outputs import standings
+from cluster.study.deciding.outputs import standings
 from trainables.errors import InputError
 
 

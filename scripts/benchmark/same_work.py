@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from cluster.config.schema import Data
-from cluster.runner import sources
+from cluster.worker import sources
 from scripts.benchmark import contest
 from scripts.benchmark.contest import Entry
 

@@ -12,7 +12,7 @@ from joblib import Parallel, delayed
 from numpy.typing import NDArray
 
 from cluster.config.schema import Search
-from cluster.rungs import RULES
+from cluster.search.schedulers.table import SCHEDULERS
 from scripts.benchmark.contest import COUNT, pause_option
 from scripts.simulation.clock import Replay, replay
 from scripts.simulation.ours import Ours
@@ -20,7 +20,7 @@ from scripts.simulation.peers import PEERS
 from scripts.simulation.tables import Table, tables_in
 
 _RESAMPLES = 200
-_PAIRINGS = [f"{a}+{b}" for a in ("forest", "bayesian", "sobol", "random") for b in RULES]
+_PAIRINGS = [f"{a}+{b}" for a in ("forest", "bayesian", "sobol", "random") for b in SCHEDULERS]
 
 
 def _run(table: Table, name: str, seed: int, workers: int, budget: int, pause: float) -> Replay:

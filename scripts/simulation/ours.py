@@ -6,8 +6,8 @@ from typing import Any
 
 from cluster.config import loading
 from cluster.config.schema import MOST_TRIALS
-from cluster.dispatch import Dispatcher
-from cluster.rungs import RULES
+from cluster.search.dispatcher import Dispatcher
+from cluster.search.schedulers.table import SCHEDULERS
 from cluster.store.directory import Attempt, Store
 from cluster.store.files import Files
 from cluster.store.records import Epoch, Findings, Run
@@ -53,7 +53,7 @@ class Ours:
         self._store, self._rows = Store("memory"), Rows(table)
         self._store.files = _Memory()
         self._dispatcher = Dispatcher(
-            self._store, run, RULES[config.search.scheduler](config.search)
+            self._store, run, SCHEDULERS[config.search.scheduler](config.search)
         )
         self._curves: dict[int, Any] = {}
 

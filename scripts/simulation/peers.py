@@ -54,11 +54,11 @@ class RayAshaOptuna(RayAsha):
 
     def report(self, stint: Stint, loss: float) -> bool:
         name, result = stint.trial.trial_id, {"training_iteration": stint.epochs, "loss": loss}
-        if goes_on := super().report(stint, loss):
+        if continues := super().report(stint, loss):
             self._search.on_trial_result(name, result)
         else:
             self._search.on_trial_complete(name, result)
-        return goes_on
+        return continues
 
 
 class KerasHyperband:

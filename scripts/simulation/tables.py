@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from cluster.significance import ranks
+from cluster.analysis.significance import ranks
 from trainables.errors import InputError
 
 

@@ -28,7 +28,7 @@ def die(number):
 
 
 def train():
-    from trainables.engine import keras
+    from trainables.training.engine import keras
 
     model = keras.Sequential([keras.layers.Conv2D(4, 3), keras.layers.Flatten()])
     model.compile("sgd", "mse", jit_compile=False)

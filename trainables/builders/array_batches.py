@@ -7,9 +7,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from trainables import augment
-from trainables.batches import Batch, Batches, Encoding
-from trainables.parameters import Values
+from trainables.models.parameters import Values
+from trainables.training import augment
+from trainables.training.batches import Batch, Batches, Encoding
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,6 @@ def fed(batches: Batches) -> Any:
     """In the form that `model.fit` reads fastest."""
     if keras.backend.backend() != "tensorflow":
         return batches
-    from trainables.tensorflow_only.feed import Feed
+    from trainables.fast_path.feed import Feed
 
     return Feed(batches)(batches)

@@ -10,13 +10,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from trainables import metrics, weights
 from trainables.builders import fit_arguments
 from trainables.builders.fit_records import FinishedEpoch
 from trainables.builders.resume_point import Progress, ResumePoint
 from trainables.builders.stint import Stint
-from trainables.engine import seed_session, uses_ema
 from trainables.errors import InputError, NotResumableError
+from trainables.training import metrics, weights
+from trainables.training.engine import seed_session, uses_ema
 
 _STATEFUL = (
     keras.callbacks.CSVLogger,

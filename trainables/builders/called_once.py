@@ -10,14 +10,14 @@ from typing import Any
 
 import keras
 
-from trainables import augment, metrics, weights
 from trainables.builders import fit_arguments
-from trainables.builders.fit_records import FinishedEpoch, Setting
+from trainables.builders.fit_records import FinishedEpoch, FitSetup
 from trainables.builders.python_state import Restorer, Saver
 from trainables.builders.resume_point import Progress, ResumePoint
 from trainables.builders.stint import Stint
-from trainables.classifier import combined
 from trainables.errors import InputError, NotResumableError
+from trainables.training import augment, metrics, weights
+from trainables.training.classifier import combined
 
 _REHEARSED_PER_CALL, _REHEARSED_IN_KERAS, _REHEARSED_BY_HAND = 2, 6, 200
 _MOST_IDLE_CALLS = 10_000
@@ -28,7 +28,7 @@ class _OutOfEpochs(BaseException):
 
 
 class CalledOnce(Stint):
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: FitSetup) -> None:
         super().__init__(setting)
         self._progress = Progress()
         self._calls = 0

@@ -8,13 +8,13 @@ from typing import Any
 
 import keras
 
-from trainables.batches import Encoding, EvaluationBatches, TrainingBatches
 from trainables.builders import fit_arguments
 from trainables.builders.called_each_epoch import NeedsOneCallError, require_stateless
-from trainables.builders.recipe import Built
+from trainables.builders.recipe import BuilderRecipe
 from trainables.data.splits import SearchData
 from trainables.errors import SettingError
 from trainables.patching import replaced
+from trainables.training.batches import Encoding, EvaluationBatches, TrainingBatches
 
 _MOST_CALLS = 1000
 
@@ -30,7 +30,7 @@ class _Enough(BaseException):
 
 
 def dry_fit(
-    recipe: Built, model: keras.Model, encoding: Encoding, data: SearchData, epochs: int
+    recipe: BuilderRecipe, model: keras.Model, encoding: Encoding, data: SearchData, epochs: int
 ) -> DryFit:
     """An argument that `fit` turns out to set by itself is added to `recipe.traits.withheld`."""
     train = TrainingBatches(data, encoding, recipe.values, 0, 1).whole()

@@ -7,10 +7,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from trainables import weights
-from trainables.batches import Encoding
 from trainables.data.images import DataShape
 from trainables.errors import InputError
+from trainables.training import weights
+from trainables.training.batches import Encoding
+from trainables.training.heads import head_losses, head_names
 
 
 def encoding_of(model: keras.Model, shape: DataShape, objective: str, labels: str) -> Encoding:
@@ -39,23 +40,6 @@ def encoding_of(model: keras.Model, shape: DataShape, objective: str, labels: st
     scored = _scored_head(names, objective)
     structure = keras.tree.lists_to_tuples(keras.tree.pack_sequence_as(outputs, heads))
     return replace(heads[scored], heads=structure, scored_head=scored)
-
-
-def head_names(model: keras.Model, outputs: Any) -> list[str]:
-    """As they appear in the names of metrics."""
-    paths = ["_".join(map(str, path)) for path, _ in keras.tree.flatten_with_path(outputs)]
-    return paths if isinstance(outputs, dict) else getattr(model, "output_names", None) or paths
-
-
-def head_losses(model: keras.Model, outputs: Any) -> list[Any]:
-    names, given = head_names(model, outputs), model.loss
-    if isinstance(given, dict):
-        losses = [given.get(name) for name in names]
-    elif isinstance(given, list | tuple):
-        losses = keras.tree.flatten(given)
-    else:
-        losses = [given] * len(names)
-    return [keras.losses.get(loss) for loss in losses]
 
 
 def _scored_head(names: list[str], objective: str) -> int:

@@ -9,14 +9,14 @@ from typing import Any
 import keras
 import numpy as np
 
-from trainables import metrics
-from trainables.batches import Batch
 from trainables.builders.array_batches import as_arrays, count_of, rows_of
-from trainables.builders.recipe import Built
+from trainables.builders.recipe import BuilderRecipe
 from trainables.errors import SettingError
+from trainables.training import metrics
+from trainables.training.batches import Batch
 
 
-def call_fit(recipe: Built, model: keras.Model, train: Batch, **offered: Any) -> Any:
+def call_fit(recipe: BuilderRecipe, model: keras.Model, train: Batch, **offered: Any) -> Any:
     """As `tuner.search(x, y, **offered)` would, less what this `fit` has no place for."""
     fit = recipe.hypermodel.fit
     parameters = inspect.signature(fit).parameters
@@ -61,7 +61,7 @@ def split_off_validation(options: Mapping[str, Any]) -> tuple[Batch | None, Any]
     return train, held_out
 
 
-def require_batch_size_used(recipe: Built) -> None:
+def require_batch_size_used(recipe: BuilderRecipe) -> None:
     """For a `fit` that makes its own batches."""
     if recipe.hp.is_given_but_unread("batch_size"):
         raise SettingError(

@@ -6,21 +6,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainables import weights
 from trainables.builders.called_each_epoch import CalledEachEpoch
 from trainables.builders.called_once import CalledOnce
 from trainables.builders.coroutine import Coroutine
-from trainables.builders.fit_records import FinishedEpoch, Setting
+from trainables.builders.fit_records import FinishedEpoch, FitSetup
 from trainables.builders.resume_point import ResumePoint
 from trainables.builders.stint import Stint
-from trainables.classifier import SCALING_FILE, WEIGHTS_FILE
 from trainables.errors import FitEndedError, NotResumableError
+from trainables.training import weights
+from trainables.training.classifier import SCALING_FILE, WEIGHTS_FILE
 
 _ENDED_FILE = "ended.json"
 
 
 class FitOverride:
-    def __init__(self, setting: Setting, stint: Stint | None = None) -> None:
+    def __init__(self, setting: FitSetup, stint: Stint | None = None) -> None:
         kind = CalledOnce if setting.recipe.traits.fit_calls == "once" else CalledEachEpoch
         self.stint = stint or kind(setting)
         self._running: Coroutine[FinishedEpoch | bool] = Coroutine(self.stint.run)

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trainables import weights
-from trainables.builders.recipe import Built
+from trainables.builders.recipe import BuilderRecipe
 from trainables.builders.resume_point import ResumePoint
 from trainables.data.splits import SearchData
 from trainables.hardware import Hardware
-from trainables.validation import Validated
+from trainables.training import weights
+from trainables.training.validation import Validated
 
 
 @dataclass(frozen=True)
-class Setting:
-    recipe: Built
+class FitSetup:
+    recipe: BuilderRecipe
     data: SearchData
     hardware: Hardware
     seed: int

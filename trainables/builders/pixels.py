@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from trainables.errors import SettingError
 from trainables.patching import replaced
-from trainables.weights import all_layers, is_stock
+from trainables.training.weights import all_layers, is_stock
 
 # The factor by which a model multiplies its pixels. Dividing by the deviation of 0-255 pixels
 # gives about 1/60, and 1/30 for dull images.

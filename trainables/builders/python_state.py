@@ -20,8 +20,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from trainables import weights
 from trainables.errors import NotResumableError
+from trainables.training import weights
 
 Node = Any  # a JSON scalar, or a dict with a "kind"
 

@@ -7,15 +7,15 @@ import keras
 import keras_tuner
 from keras_tuner.engine.base_tuner import BaseTuner
 
-from trainables.batches import Encoding
 from trainables.builders import pixels
 from trainables.builders.encoding import encoding_of
 from trainables.builders.hyperparameters import AskingHyperParameters
 from trainables.builders.traits import BuilderTraits
 from trainables.data.images import DataShape
 from trainables.errors import InputError
-from trainables.parameters import APPLICATIONS, LOOP, Values
-from trainables.recipes import Recipe
+from trainables.models.parameters import APPLICATIONS, LOOP, Values
+from trainables.training.batches import Encoding
+from trainables.training.recipes import Recipe
 
 
 def application(name: str, shape: DataShape) -> keras_tuner.HyperModel:
@@ -51,7 +51,7 @@ def overrides_fit(hypermodel: keras_tuner.HyperModel) -> bool:
     return getattr(hypermodel.fit, "__func__", None) is not keras_tuner.HyperModel.fit
 
 
-class Built(Recipe):
+class BuilderRecipe(Recipe):
     def __init__(
         self,
         builder: Any,

@@ -11,11 +11,11 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from trainables import weights
 from trainables.builders.python_state import Node, Restorer, Saver, Scope
-from trainables.classifier import TRAINING_FILE, WEIGHTS_FILE
-from trainables.engine import Engine
 from trainables.errors import NotResumableError
+from trainables.training import weights
+from trainables.training.classifier import TRAINING_FILE, WEIGHTS_FILE
+from trainables.training.engine import Engine
 
 _DESCRIPTION, _ARRAYS, _CURRENT = "fit.json", "fit.npz", "current.npz"
 _SET_BY_KERAS = (

@@ -13,20 +13,20 @@ from typing import Any
 
 import keras
 
-from trainables import augment
-from trainables.batches import Batch, EvaluationBatches, TrainingBatches
 from trainables.builders import fit_arguments
-from trainables.builders.fit_records import FinishedEpoch, Observed, Setting
+from trainables.builders.fit_records import FinishedEpoch, FitSetup, Observed
 from trainables.builders.python_state import Scope
 from trainables.builders.resume_point import ResumePoint
 from trainables.builders.watched_fit import EpochHooks, WatchedFit
-from trainables.engine import Engine, seed_session
 from trainables.patching import replaced
-from trainables.patience import Patience
+from trainables.training import augment
+from trainables.training.batches import Batch, EvaluationBatches, TrainingBatches
+from trainables.training.engine import Engine, seed_session
+from trainables.training.patience import Patience
 
 
 class Stint(ABC):
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: FitSetup) -> None:
         self.setting, self.recipe = setting, setting.recipe
         self.patience = Patience(self.recipe)
         self.observed = Observed()

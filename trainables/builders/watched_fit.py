@@ -8,8 +8,6 @@ from typing import Any
 
 import keras
 
-from trainables import augment, weights
-from trainables.batches import Batch
 from trainables.builders import fit_arguments
 from trainables.builders.array_batches import (
     ArrayBatches,
@@ -18,11 +16,13 @@ from trainables.builders.array_batches import (
     count_of,
     fed,
 )
-from trainables.builders.fit_records import FinishedEpoch, Observed, Setting
-from trainables.classifier import combined
-from trainables.engine import Engine
+from trainables.builders.fit_records import FinishedEpoch, FitSetup, Observed
 from trainables.errors import InputError
-from trainables.validation import Validator
+from trainables.training import augment, weights
+from trainables.training.batches import Batch
+from trainables.training.classifier import combined
+from trainables.training.engine import Engine
+from trainables.training.validation import Validator
 
 _BATCH_HOOKS = [
     f"on_{kind}batch_{moment}" for kind in ("", "train_", "test_") for moment in ("begin", "end")
@@ -38,7 +38,7 @@ class EpochHooks:
 
 
 class WatchedFit:
-    def __init__(self, setting: Setting, engine: Engine, observed: Observed) -> None:
+    def __init__(self, setting: FitSetup, engine: Engine, observed: Observed) -> None:
         self._setting, self._recipe, self._observed = setting, setting.recipe, observed
         self._engine, self._model, self._keras_fit = engine, engine.model, engine.model.fit
         self._validator = Validator(engine, setting.recipe, setting.data.validation)

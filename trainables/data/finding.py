@@ -17,16 +17,18 @@ def find(dataset: str | None, path: str | None, size: Size | None) -> Source:
 def _decode(
     dataset: str | None, files: listing.Listing | None, size: Size | None, progress: Progress
 ) -> Decoded:
-    from trainables.data import formats, named, parts  # a worker that finds the cache needs none
+    # A worker that finds the cache needs none of these.
+    from trainables.data import named, parts
+    from trainables.data.formats import table
 
     if files:
-        found = formats.read(files)
+        found = table.read(files)
     elif dataset == "digits":
         found = [named.digits()]
     else:
         with tempfile.TemporaryDirectory() as scratch:
             named.fetch(dataset or "", Path(scratch), progress)
-            found = formats.read(listing.survey(scratch))
+            found = table.read(listing.survey(scratch))
     decoded = parts.assemble(found, size, progress)
     names = named.PUBLISHED[dataset].class_names if dataset in named.PUBLISHED else ()
     is_numbered = decoded.class_names == tuple(map(str, range(len(names))))

@@ -6,7 +6,7 @@ from keras import layers
 from trainables.data.images import DataShape
 from trainables.errors import InfeasibleError
 from trainables.models import dense
-from trainables.parameters import Values
+from trainables.models.parameters import Values
 
 _POOLS = {"max": layers.MaxPooling2D, "average": layers.AveragePooling2D}
 _NOT_MONOTONE = ("gelu", "silu")

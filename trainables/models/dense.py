@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import layers
 
-from trainables.parameters import Values
+from trainables.models.parameters import Values
 
 
 def penalty(values: Values) -> keras.Regularizer | None:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from trainables.data.images import DataShape
 from trainables.models.dense import dropped, penalty, size_of
-from trainables.parameters import Values
+from trainables.models.parameters import Values
 
 _LOGIT_SCALE = 0.2  # pooled maxima are large; unscaled, the first steps overshoot
 

@@ -5,7 +5,7 @@ from keras import layers
 
 from trainables.data.images import DataShape
 from trainables.models import dense
-from trainables.parameters import Values
+from trainables.models.parameters import Values
 
 
 def build(values: Values, shape: DataShape) -> keras.Model:

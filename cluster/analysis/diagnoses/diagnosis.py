@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from cluster.space.domains import Domain
+from cluster.config.space.domains import Domain
 
 
 @dataclass(frozen=True)

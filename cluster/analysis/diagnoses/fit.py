@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from cluster.analysis import ranges
 from cluster.analysis.diagnoses.diagnosis import Diagnosis, TooLittleError, require
 from cluster.analysis.evidence import Axis, Evidence
-from cluster.space.domains import Choice, Domain
+from cluster.config.space.domains import Choice, Domain
 from cluster.store.records import Trial
-from trainables.parameters import MODELS
+from trainables.models.parameters import MODELS
 
 # The user's own parameters are known only by their names.
 _RESTRAINS = re.compile(r"drop|decay$|^wd$|^l[12]($|_)|regulari[sz]|smoothing|cutout|augment")

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from cluster.analysis import ranges
 from cluster.analysis.diagnoses.diagnosis import Diagnosis, TooLittleError, require
 from cluster.analysis.evidence import Axis, Evidence
+from cluster.analysis.significance import correlation, effect_bounds, enrichment, ranks
 from cluster.analysis.wording import shown
-from cluster.significance import correlation, effect_bounds, enrichment, ranks
-from cluster.space.domains import Choice, identity
+from cluster.config.space.domains import Choice, identity
 from cluster.store.records import Trial
 
 _CHANCE = 0.05  # of a false finding in one check, shared among the parameters

@@ -5,7 +5,7 @@ import math
 from cluster.analysis.diagnoses.diagnosis import Diagnosis
 from cluster.analysis.evidence import Evidence
 from cluster.analysis.rates import rate_name
-from cluster.space.domains import Range
+from cluster.config.space.domains import Range
 
 _TOO_LOW, _TOO_HIGH = 2e-4, 0.05
 

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 from cluster.analysis.diagnoses.diagnosis import Diagnosis, TooLittleError, require
 from cluster.analysis.evidence import Evidence
-from cluster.rungs import ladder
-from cluster.significance import correlation
+from cluster.analysis.significance import correlation
+from cluster.search.schedulers.table import rung_epochs
 
 _FEWEST_PAIRS = 8
 
 
 def rungs(evidence: Evidence) -> Iterator[Diagnosis]:
     search, objective = evidence.run.config.search, evidence.run.config.objective
-    if not (stops := ladder(search)):
+    if not (stops := rung_epochs(search)):
         return
     first, later = stops[0], [*stops[1:], search.max_epochs]
     reached = {

@@ -8,7 +8,7 @@ from typing import Any
 
 from cluster.analysis.evidence import Axis, Evidence
 from cluster.analysis.wording import shown
-from cluster.rungs import ladder
+from cluster.search.schedulers.table import rung_epochs
 from cluster.store.records import Trial
 
 Figure = dict[str, Any]
@@ -103,7 +103,7 @@ def _curves(evidence: Evidence, trials: list[Trial], metric: str, known: set[str
     rungs = [
         {"type": "line", "x0": at, "x1": at, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
         | {"line": {"color": "#868e96", "dash": "dash", "width": 1}}
-        for at in ladder(search)
+        for at in rung_epochs(search)
     ]
     longest = max(len(trial.epochs) for trial in trials)
     x_axis = {"title": "epoch", "showgrid": False} | ({"dtick": 1} if longest <= 12 else {})

@@ -3,16 +3,16 @@
 from cluster.backends.keras_tuner import transport
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.backends.keras_tuner.oracle import LeasingOracle
-from cluster.dispatch import Dispatcher
-from cluster.rungs import RULES
-from cluster.runner.workshop import Job
+from cluster.search.dispatcher import Dispatcher
+from cluster.search.schedulers.table import SCHEDULERS
 from cluster.store.directory import Store
+from cluster.worker.context import Job
 
 
 def search(job: Job, endpoint: Endpoint) -> None:
     store = Store(job.location)
     run = store.run(job.run)
-    rules = RULES[run.config.search.scheduler](run.config.search)
+    rules = SCHEDULERS[run.config.search.scheduler](run.config.search)
     oracle = LeasingOracle(Dispatcher(store, run, rules), store, run)
     server = transport.serve(oracle, endpoint)
     while not oracle.over.wait(0.25):

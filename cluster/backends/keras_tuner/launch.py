@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.errors import StudyError
 from cluster.processes import Child, DiedError, Log, start, start_early
-from cluster.runner.workshop import Job
+from cluster.worker.context import Job
 
 _MOST_FALSE_STARTS = 10
 _CHIEF = "cluster.backends.keras_tuner.chief:search"

@@ -15,8 +15,8 @@ from typing import Any
 import keras_tuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 
-from cluster.dispatch import Dispatcher
 from cluster.errors import StudyError
+from cluster.search.dispatcher import Dispatcher
 from cluster.store import proof
 from cluster.store.directory import Store
 from cluster.store.records import Run
@@ -80,7 +80,7 @@ class LeasingOracle(keras_tuner.Oracle):
     def end_trial(self, trial: Trial) -> None:
         with self._deciding():
             if lease := self._leases.pop(trial.trial_id, None):
-                self._dispatcher.take_back(lease.trial)
+                self._dispatcher.requeue(lease.trial)
                 if problem := trial.hyperparameters.values.get("problem"):
                     raise StudyError(problem)
 
@@ -93,7 +93,7 @@ class LeasingOracle(keras_tuner.Oracle):
         for key in keys:
             number = self._leases.pop(key).trial
             self._dispatcher.worker_died(number)
-            self._dispatcher.take_back(number)
+            self._dispatcher.requeue(number)
 
     @contextmanager
     def _deciding(self) -> Iterator[None]:

@@ -16,10 +16,10 @@ from cluster.backends.keras_tuner.launch import Assignment, NoChiefError
 from cluster.backends.keras_tuner.oracle import OBJECTIVE
 from cluster.backends.keras_tuner.transport import ChiefUnreachableError, Client
 from cluster.errors import StudyError
-from cluster.runner.trial import TrialRunner
-from cluster.runner.workshop import Workshop
 from cluster.store import proof
 from cluster.store.directory import SupersededError
+from cluster.worker.context import WorkerContext
+from cluster.worker.runner import TrialRunner
 
 
 class _NewRunError(keras_tuner.errors.FatalError):
@@ -34,7 +34,7 @@ class _Tuner(BaseTuner):
         self.tuner_id = name
         self.heard = time.monotonic()
         self._job = assignment.job
-        self._workshop: Workshop | None = None
+        self._context: WorkerContext | None = None
         self._nap = 0.0
 
     def pre_create_trial(self) -> None:
@@ -50,9 +50,9 @@ class _Tuner(BaseTuner):
         self._nap = 0.0
         values = trial.hyperparameters.values
         try:
-            workshop = self._workshop_for(values["run"])
-            with self._heartbeat(trial.trial_id, workshop.config.search.worker_timeout / 5):
-                runner = TrialRunner(workshop, values["trial"])
+            context = self._context_for(values["run"])
+            with self._heartbeat(trial.trial_id, context.config.search.worker_timeout / 5):
+                runner = TrialRunner(context, values["trial"])
                 # Step 0 offers the proof, and shows whether the lease has outlasted the set-up.
                 for step in count():
                     epochs = {"epochs": len(runner.trial.epochs)}
@@ -77,13 +77,13 @@ class _Tuner(BaseTuner):
             if problem := trial.hyperparameters.values.get("problem"):
                 raise StudyError(problem)
 
-    def _workshop_for(self, run: int) -> Workshop:
-        if self._workshop is None:
-            self._workshop = Workshop(replace(self._job, run=run))
-            proof.offer(self._workshop.store, self.tuner_id)
-        if self._workshop.run.number != run:
+    def _context_for(self, run: int) -> WorkerContext:
+        if self._context is None:
+            self._context = WorkerContext(replace(self._job, run=run))
+            proof.offer(self._context.store, self.tuner_id)
+        if self._context.run.number != run:
             raise _NewRunError
-        return self._workshop
+        return self._context
 
     @contextmanager
     def _heartbeat(self, lease: str, seconds: float) -> Iterator[None]:

@@ -8,7 +8,7 @@ from cluster.backends.capacity import Node
 from cluster.errors import StudyError
 from cluster.processes import Child, Log, call, start, start_early
 from cluster.processes.spawning import scratch_root
-from cluster.runner.workshop import Job
+from cluster.worker.context import Job
 
 _ANYWHERE = {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -8,7 +8,7 @@ from unittest.mock import DEFAULT, patch
 import ray
 from ray._private.node import Node
 
-from cluster.backends.ray_tune import stand_in
+from cluster.backends.ray_tune import worker_proxy
 from cluster.processes import SHARED
 from cluster.store.records import Run
 
@@ -17,7 +17,7 @@ def start(run: Run) -> None:
     # Private to Ray. Even with the dashboard and usage statistics off, the first of these starts a
     # process that asks three clouds' metadata services where it is. The others only cost time.
     unwanted = ("start_api_server", "start_monitor", "start_log_monitor")
-    forking = {"py_executable": shlex.join([sys.executable, "-P", "-m", stand_in.__name__])}
+    forking = {"py_executable": shlex.join([sys.executable, "-P", "-m", worker_proxy.__name__])}
     # With no dashboard, its agent would add a traceback to our log every second.
     quiet = patch.dict(os.environ, RAY_LOGGER_LEVEL="critical")
     with patch.multiple(Node, **dict.fromkeys(unwanted, DEFAULT)), quiet:

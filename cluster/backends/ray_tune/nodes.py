@@ -14,9 +14,9 @@ from ruamel.yaml import YAML
 
 from cluster.backends.capacity import Node, slots
 from cluster.errors import StudyError
-from cluster.runner.workshop import Job
 from cluster.store import proof
 from cluster.store.directory import Store
+from cluster.worker.context import Job
 from trainables.errors import ExplainedError, InputError
 from trainables.hardware import best_precision
 

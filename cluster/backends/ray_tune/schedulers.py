@@ -14,10 +14,10 @@ from typing import Any
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler, HyperBandScheduler, TrialScheduler
 
-from cluster import rungs
 from cluster.config.schema import Search
-from cluster.rungs import Rules, Verdict
-from cluster.rungs.halving import Hyperband
+from cluster.search.schedulers import table
+from cluster.search.schedulers.halving import Hyperband
+from cluster.search.schedulers.table import Decision, Scheduler
 
 _KEYS: dict[str, Any] = {"time_attr": "time", "metric": "gain", "mode": "max"}
 
@@ -32,11 +32,11 @@ class _Seat:
     rung: int = 0
 
 
-def _top(rules: Rules) -> Any:
+def _top(rules: Scheduler) -> Any:
     return float(rules.reduction**rules.rungs) + 1e-6  # Ray truncates 243 * 3**-5 to 0
 
 
-class RayAsha(Rules):
+class RayAsha(Scheduler):
     def __init__(self, search: Search) -> None:
         super().__init__(search)
         self._asha: Any = ASHAScheduler(
@@ -47,10 +47,10 @@ class RayAsha(Rules):
         for trial in trials:
             self._asha.on_trial_add(None, _Seat(trial))
 
-    def report(self, trial: int, rung: int, gain: float) -> list[Verdict]:
+    def report(self, trial: int, rung: int, gain: float) -> list[Decision]:
         result = {"time": self.reduction**rung, "gain": gain}
         action = self._asha.on_trial_result(None, _Seat(trial), result)
-        return [Verdict(trial, rung, action == TrialScheduler.CONTINUE)]
+        return [Decision(trial, rung, action == TrialScheduler.CONTINUE)]
 
 
 class _Bracket:
@@ -59,31 +59,31 @@ class _Bracket:
     def __init__(self, scheduler: Any, skipped: int, trials: Sequence[int]) -> None:
         self._scheduler = scheduler
         self._seats = {trial: _Seat(trial) for trial in trials}
-        self._verdicts: list[Verdict] = []
+        self._decisions: list[Decision] = []
         # Ray fills its brackets in order, so the earlier ones get seats that never report.
         for seat in [*(_Seat(-1, Trial.TERMINATED) for _ in range(skipped)), *self._seats.values()]:
             scheduler.on_trial_add(self, seat)
 
-    def report(self, trial: int, rung: int, time: float, gain: float) -> list[Verdict]:
+    def report(self, trial: int, rung: int, time: float, gain: float) -> list[Decision]:
         if (seat := self._seats.get(trial)) is None:
             return []
-        seat.status, seat.rung, self._verdicts = Trial.PAUSED, rung, []
+        seat.status, seat.rung, self._decisions = Trial.PAUSED, rung, []
         action = self._scheduler.on_trial_result(self, seat, {"time": time, "gain": gain})
         resumed = seat if action == TrialScheduler.CONTINUE else None
         while resumed := resumed or self._scheduler.choose_trial_to_run(self):
             resumed.status = Trial.RUNNING
-            self._verdicts.append(Verdict(resumed.trial_id, resumed.rung, True))
+            self._decisions.append(Decision(resumed.trial_id, resumed.rung, True))
             resumed = None
-        return [verdict for verdict in self._verdicts if verdict.rung >= 0]
+        return [decision for decision in self._decisions if decision.rung >= 0]
 
     def stop_trial(self, seat: _Seat) -> None:
         seat.status = Trial.TERMINATED
         del self._seats[seat.trial_id]
         self._scheduler.on_trial_remove(self, seat)
-        self._verdicts.append(Verdict(seat.trial_id, seat.rung, False))
+        self._decisions.append(Decision(seat.trial_id, seat.rung, False))
 
 
-class RayHyperband(Rules):
+class RayHyperband(Scheduler):
     def __init__(self, search: Search) -> None:
         super().__init__(search)
         self._layout = Hyperband(search)
@@ -97,14 +97,14 @@ class RayHyperband(Rules):
         skipped = sum(map(self.cohort_size, range(self._layout.halvings(cohort))))
         self._brackets |= dict.fromkeys(trials, _Bracket(scheduler, skipped, trials))
 
-    def report(self, trial: int, rung: int, gain: float) -> list[Verdict]:
+    def report(self, trial: int, rung: int, gain: float) -> list[Decision]:
         return self._brackets[trial].report(trial, rung, self.reduction**rung, gain)
 
-    def drop(self, trial: int) -> list[Verdict]:
+    def drop(self, trial: int) -> list[Decision]:
         # As the worst result at the end of time, which no rung then waits for.
         return self._brackets[trial].report(trial, -1, _top(self), -math.inf)
 
 
-def rules_for(search: Search) -> Rules:
-    available = rungs.RULES | {"asha": RayAsha, "hyperband": RayHyperband}
+def scheduler_for(search: Search) -> Scheduler:
+    available = table.SCHEDULERS | {"asha": RayAsha, "hyperband": RayHyperband}
     return available[search.scheduler](search)

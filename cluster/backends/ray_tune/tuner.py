@@ -14,13 +14,13 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from cluster.backends.ray_tune import local, nodes
-from cluster.backends.ray_tune.schedulers import rules_for
+from cluster.backends.ray_tune.schedulers import scheduler_for
 from cluster.backends.ray_tune.worker import Worker
-from cluster.dispatch import RETRIES, Dispatcher
 from cluster.errors import StudyError
-from cluster.runner.workshop import Job
+from cluster.search.dispatcher import RETRIES, Dispatcher
 from cluster.store.directory import Store
 from cluster.store.records import Run
+from cluster.worker.context import Job
 
 _STARTING_SECONDS = 20
 # Other nodes reach the storage as the driver does. Its profiles and files mean nothing to them.
@@ -84,10 +84,10 @@ class _Stints(_Unsaved, Searcher):
         number = self._open.pop(trial_id)
         if error:
             with _ending_the_search():
-                self._dispatcher.take_back(number)
+                self._dispatcher.requeue(number)
 
 
-class _Verdicts(_Unsaved, FIFOScheduler):
+class _Decisions(_Unsaved, FIFOScheduler):
     """Carries out the rungs' verdicts."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
@@ -113,8 +113,8 @@ class _Verdicts(_Unsaved, FIFOScheduler):
         with _ending_the_search():
             if result["problem"]:
                 raise StudyError(result["problem"])
-            goes_on = self._dispatcher.report(trial.config["trial"])
-        return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
+            continues = self._dispatcher.report(trial.config["trial"])
+        return TrialScheduler.CONTINUE if continues else TrialScheduler.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         with _ending_the_search():
@@ -134,7 +134,7 @@ def _start(job: Job, run: Run, address: str | None, env: dict[str, str]) -> Call
 def search(job: Job, address: str | None) -> None:
     store = Store(job.location)
     run = store.run(job.run)
-    dispatcher = Dispatcher(store, run, rules_for(run.config.search))
+    dispatcher = Dispatcher(store, run, scheduler_for(run.config.search))
     directory, scratch = str(Path.cwd()), os.environ["TUNEFLEET_SCRATCH"]
     os.chdir(scratch)  # Ray puts this directory on each worker's import path
     env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
@@ -144,7 +144,7 @@ def search(job: Job, address: str | None) -> None:
         tune.with_resources(worker, {"cpu": run.config.resources.cpus, "gpu": run.gpus}),
         tune_config=tune.TuneConfig(
             search_alg=_Stints(dispatcher, room),
-            scheduler=_Verdicts(dispatcher),
+            scheduler=_Decisions(dispatcher),
             num_samples=-1,
             reuse_actors=True,
         ),

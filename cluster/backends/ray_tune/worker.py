@@ -7,9 +7,9 @@ from typing import Any
 from ray import tune
 
 from cluster.errors import StudyError
-from cluster.runner.trial import TrialRunner
-from cluster.runner.workshop import Job, Workshop
 from cluster.store.directory import SupersededError
+from cluster.worker.context import Job, WorkerContext
+from cluster.worker.runner import TrialRunner
 from trainables.hardware import collect_garbage_rarely
 
 
@@ -24,7 +24,7 @@ class Worker(tune.Trainable):
             os.chdir(directory)
         collect_garbage_rarely()
         self._job = job
-        self._workshop: Workshop | None = None
+        self._context: WorkerContext | None = None
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -34,11 +34,11 @@ class Worker(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         try:
-            self._workshop = self._workshop or Workshop(self._job)
+            self._context = self._context or WorkerContext(self._job)
             is_first = self._runner is None
-            self._runner = self._runner or TrialRunner(self._workshop, self._number)
+            self._runner = self._runner or TrialRunner(self._context, self._number)
             # Time may have run out while this stint waited for a node, so ask before training.
-            if not (is_first and self._workshop.config.search.time_limit):
+            if not (is_first and self._context.config.search.time_limit):
                 self._runner.step()
         except SupersededError:
             self._runner = None

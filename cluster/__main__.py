@@ -1,3 +1,0 @@
-from cluster.cli import main
-
-main(prog_name="tunefleet")

@@ -1,1 +1,0 @@
-"""Trains one trial, epoch by epoch, against the store. Both backends' workers use it."""

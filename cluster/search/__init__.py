@@ -1,0 +1,1 @@
+"""Decides what trains next. Nothing here does I/O."""

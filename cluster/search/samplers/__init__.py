@@ -1,0 +1,1 @@
+"""Samplers choose each new trial's parameters."""

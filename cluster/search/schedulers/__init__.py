@@ -1,0 +1,1 @@
+"""Schedulers decide which trials continue after each rung."""

@@ -1,0 +1,1 @@
+"""What follows a search: results, the report, confirmation and export."""

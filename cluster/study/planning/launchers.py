@@ -1,0 +1,120 @@
+"""Where a run's trials train: on this machine, on a Ray cluster, or on a chief's workers."""
+
+from functools import cached_property
+from typing import Any, Protocol
+
+from cluster.backends import capacity
+from cluster.backends.capacity import Node
+from cluster.backends.keras_tuner import launch as keras_tuner
+from cluster.backends.keras_tuner.endpoint import Endpoint
+from cluster.backends.ray_tune import launch as ray_tune
+from cluster.config.schema import DEFAULT_TRIALS, Config
+from cluster.processes import Log, share_keras
+from cluster.study.planning import machine
+from cluster.study.planning.machine import Shares
+from cluster.worker.context import Job
+from trainables.data.images import DataShape
+from trainables.errors import InputError
+from trainables.hardware import ANY_GPU, best_precision, visible_gpus
+
+
+class Running(Protocol):
+    def done(self, timeout: float = 0) -> bool: ...
+    def result(self) -> Any: ...
+    def close(self) -> None: ...
+
+
+class Launcher:
+    """This machine."""
+
+    is_remote = False
+    note = ""
+
+    def shares(self, config: Config, shape: DataShape | None) -> Shares:
+        return machine.share_out(config, shape)
+
+    def precision(self, shares: Shares) -> str:
+        return best_precision(on_gpu=bool(shares.gpus))
+
+    def warm_up(self, config: Config) -> None:
+        """Load the backend, on a guess at the shares, while the plan is still being made."""
+        if self.is_remote:
+            return
+        shares = self.shares(config, None).at_most(config.search.trials or DEFAULT_TRIALS)
+        if config.backend == "keras_tuner":
+            keras_tuner.warm_up(shares.slots())
+        else:
+            ray_tune.warm_up(_for_local_ray(config, shares))
+
+    def launch(self, job: Job, config: Config, shares: Shares, log: Log) -> Running:
+        if config.backend == "keras_tuner":
+            return keras_tuner.LocalFleet(job, shares.slots(), log)
+        return ray_tune.launch(job, None, _for_local_ray(config, shares), log)
+
+
+def _for_local_ray(config: Config, shares: Shares) -> dict[str, str]:
+    return share_keras(shares.environment()) if config.model else shares.environment()
+
+
+class ChiefLauncher(Launcher):
+    """Each worker shares out a machine of its own, so this one's size does not matter."""
+
+    is_remote = True
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        endpoint.require_safe_to_serve()
+        self._endpoint, self.note = endpoint, f"waiting for workers on {endpoint.address}"
+
+    def shares(self, config: Config, shape: DataShape | None) -> Shares:
+        asked = config.resources
+        # Under auto, a chief with a GPU takes its workers to be like itself.
+        gpus = float(bool(visible_gpus())) if asked.gpus is None else asked.gpus
+        return Shares(asked.workers or 1, asked.cpus, gpus)
+
+    def launch(self, job: Job, config: Config, shares: Shares, log: Log) -> Running:
+        return keras_tuner.launch_chief(job, self._endpoint, shares.environment(), log)
+
+
+class RayClusterLauncher(Launcher):
+    is_remote = True
+
+    def __init__(self, address: str) -> None:
+        if "://" in address:
+            raise InputError(
+                "--address takes auto or HOST:PORT, on a node of the cluster; "
+                "from elsewhere, use `ray job submit`"
+            )
+        self._address = address
+
+    @cached_property
+    def _survey(self) -> tuple[list[Node], list[tuple[Node, str, str]]]:
+        return ray_tune.survey(self._address)
+
+    def shares(self, config: Config, shape: DataShape | None) -> Shares:
+        if config.backend != "ray":
+            raise InputError("backend: --address is for ray; keras_tuner has `chief` and `worker`")
+        promised, live = self._survey[0], [node for node, *_ in self._survey[1]]
+        cpus = config.resources.cpus
+        gpus = capacity.gpu_share(
+            config.resources, live + promised, machine.is_small(config, shape)
+        )
+        if not capacity.slots(live, cpus, gpus):
+            self.note = (
+                f"waiting for the autoscaler to start a node with {cpus} CPUs and {gpus:g} GPUs"
+            )
+        room = max(capacity.slots(nodes, cpus, gpus) for nodes in (live, promised))
+        return Shares(config.resources.workers or room, cpus, gpus)
+
+    def precision(self, shares: Shares) -> str:
+        """The best that all the nodes agree on; one that is safe, if none is up yet."""
+        found = {
+            on_gpu if shares.gpus else on_cpu
+            for node, on_cpu, on_gpu in self._survey[1]
+            if node.slots(shares.cpus, shares.gpus)
+        }
+        if len(found) == 1:
+            return found.pop()
+        return ANY_GPU if shares.gpus and "float32" not in found else "float32"
+
+    def launch(self, job: Job, config: Config, shares: Shares, log: Log) -> Running:
+        return ray_tune.launch(job, self._address, {}, log)

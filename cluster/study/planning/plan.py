@@ -1,0 +1,225 @@
+"""Everything that can be checked before a cluster starts. Nothing here changes a study."""
+
+import functools
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from cluster import processes
+from cluster.config import loading
+from cluster.config.schema import DEFAULT_TRIALS, MOST_TRIALS, Config
+from cluster.config.space import builtin
+from cluster.config.space.conditions import Params, Space
+from cluster.config.space.domains import Range
+from cluster.config.space.grid import Grid, branches_of
+from cluster.search.schedulers.table import expected_survivors, rung_epochs
+from cluster.store.directory import Store
+from cluster.store.records import DataSummary, Findings, Run
+from cluster.study.observer import Observer
+from cluster.study.planning import changes, machine, starting_points
+from cluster.study.planning.launchers import Launcher
+from cluster.worker import sources
+from trainables.credentials import without_login
+from trainables.data import cache
+from trainables.data.images import Progress
+from trainables.errors import InputError
+from trainables.hardware import thread_limits
+from trainables.models.parameters import LOOP, MODELS, Parameters
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    space: Space
+    trials: int
+    initial: list[Params]
+    source: dict[str, bytes]
+    data: DataSummary | None
+    findings: Findings
+    shares: machine.Shares
+    continues: Run | None  # the last run, if its trials still count
+
+    @property
+    def rungs(self) -> list[int]:
+        return rung_epochs(self.config.search)
+
+    @property
+    def epochs(self) -> int:
+        """The number that all trials together may be expected to train."""
+        return round(sum(expected_survivors(self.config.search, self.trials)))
+
+
+@contextmanager
+def reading(source: ConfigSource, overrides: Mapping[str, Any] | None) -> Iterator[Config]:
+    """Gives the config, and puts its name on any error in the block."""
+    with builtin.blaming("config" if isinstance(source, Mapping) else str(source)):
+        yield loading.load(source if isinstance(source, Mapping) else Path(source), overrides or {})
+
+
+def check(
+    config: ConfigSource,
+    overrides: Mapping[str, Any] | None = None,
+    observer: Observer | None = None,
+) -> Plan:
+    """Validate a config, its data and its code. A data set is not downloaded for this."""
+    with reading(config, overrides) as loaded:
+        return make_plan(loaded, Launcher(), observer or Observer(), download=False)
+
+
+def make_plan(config: Config, launcher: Launcher, observer: Observer, download: bool) -> Plan:
+    with builtin.blaming("storage"):
+        store = Store(config.location)
+        last = _last_run(store)
+    # A study that goes on was accepted once, perhaps by an earlier tunefleet.
+    is_new_space = not (last and last.config.space == config.space)
+    if not config.has_builder:  # the whole space is known, so refuse it before reading any data
+        _trial_cap(config, _space(config, {}, is_new_space), None)
+    _, source = sources.user_files(config)
+    # Only before slow work, since a study that has finished needs no backend.
+    warm_up = functools.cache(lambda: launcher.warm_up(config) if download else None)
+
+    def working(label: str, done: int = 0, total: int = 0) -> None:
+        warm_up()
+        observer.working(label, done, total)
+
+    data = _summarise_data(config, working, download or config.has_builder)
+    if last and changes.differences(
+        store, last, changes.with_findings(config, last.findings), data, source
+    ):
+        last = None
+    shares = launcher.shares(config, data.shape if data else None)
+    findings = _findings(config, last, launcher.precision(shares), working)
+    if findings.traits.objective_at_end and config.search.scheduler != "none":
+        _require_no_scheduler(config, observer)
+    config = changes.with_findings(config, findings)
+    space = _space(config, findings.declared, is_new=last is None)
+    if data and config.model and "cutout" not in findings.declared:
+        builtin.require_cutout_fits(config.space, data.shape.image)
+    trials = _trial_cap(config, space, findings)
+    if last and last.config.search == config.search:
+        trials = max(trials, last.trials)  # an earlier tunefleet's grid may have had more points
+    for message in [*_warnings(config, trials), *findings.warnings]:
+        observer.warn(message)
+    initial = starting_points.given_points(config, space) + _warm_points(
+        config, space, trials, last
+    )
+    return Plan(
+        config, space, trials, initial, source, data, findings, shares.at_most(trials), last
+    )
+
+
+def _last_run(store: Store) -> Run | None:
+    ours = ("lock", "study.json", "logs/worker-")
+    if not store.exists() and not all(name.startswith(ours) for name in store.files.names("")):
+        raise InputError(
+            f"{store.files.location} holds other files; choose another name or storage"
+        )
+    if store.files.local:
+        nearest = next(p for p in (store.files.local, *store.files.local.parents) if p.exists())
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is a file, not a folder")
+    return store.last_run()
+
+
+def _summarise_data(config: Config, progress: Progress, download: bool) -> DataSummary | None:
+    if config.data is None:
+        return None
+    remote = not config.data.path and config.data.dataset != "digits"
+    if remote and not download and not cache.holds(sources.find_data(config.data)):
+        return None
+    cached, (splits, *_) = sources.load_data(config.data, config.seed, progress)
+    return DataSummary(
+        fingerprint=cached.fingerprint,
+        shape=cached.shape,
+        train=len(splits.train),
+        validation=len(splits.validation),
+        test=cached.test_images,
+    )
+
+
+def _findings(config: Config, last: Run | None, best: str, progress: Progress) -> Findings:
+    if last and (last.config.search.sampler == "grid") == (config.search.sampler == "grid"):
+        return last.findings
+    automatic = best if config.fast_path else "float32"
+    precision: str = automatic if config.precision == "auto" else config.precision
+    precision = last.findings.precision if last else precision
+    if config.model in MODELS:
+        return Findings(precision=precision)
+    progress("trying the model" if config.model else "loading the trainable", 0, 0)
+    findings: Findings = processes.call(
+        "cluster.worker.inspection:inspect_code",
+        config,
+        precision,
+        last.findings if last else None,
+        env=thread_limits(1) | {"CUDA_VISIBLE_DEVICES": ""},
+        log=lambda line: None,
+        keras=bool(config.model),
+    )
+    return findings
+
+
+def _require_no_scheduler(config: Config, observer: Observer) -> None:
+    why = "the objective is known only when fit returns, so no scheduler can judge a trial early"
+    remedy = "add it to `logs` in a callback's on_epoch_end"
+    if "scheduler" in config.search.model_fields_set:
+        raise InputError(f"search.scheduler: {why}; set it to none, or {remedy}")
+    observer.warn(f"{why}, and none is used; for a faster search, {remedy}")
+
+
+def _space(config: Config, declared: Mapping[str, Any], is_new: bool) -> Space:
+    parameters = MODELS.get(config.model or "")
+    if config.has_builder:
+        parameters = Parameters(
+            *(p for p in LOOP if p.name not in declared or p.name == "batch_size")
+        )
+        ours = {name: domain for name, domain in config.space.items() if name not in declared}
+        builtin.require_known(ours, parameters, Path(config.model or "").name, declared)
+        builtin.conform(config.space, parameters)
+    space = Space({**declared, **config.space}, parameters)
+    if is_new:
+        space.require_reachable()
+    return space
+
+
+def _trial_cap(config: Config, space: Space, findings: Findings | None) -> int:
+    asked = config.search.trials
+    if config.search.sampler == "grid":
+        size = Grid(
+            findings.branches if findings and findings.branches else branches_of(space)
+        ).size
+        if asked is None and size > MOST_TRIALS:
+            raise InputError(
+                f"space: the grid has {Decimal(size):.3g} points, over the limit of "
+                f"{MOST_TRIALS:,}; set search.trials or use another sampler"
+            )
+        return min(asked or size, size)
+    if not config.has_builder:
+        with suppress(InputError):  # the space is continuous, or too branched to count
+            return min(asked or DEFAULT_TRIALS, Grid(branches_of(space)).size)
+    return asked or DEFAULT_TRIALS
+
+
+def _warnings(config: Config, trials: int) -> Iterator[str]:
+    if config.objective.metric.endswith("loss") and config.objective.mode == "max":
+        yield f"objective: mode is max, so the highest {config.objective.metric} wins"
+    if len(config.search.initial) > trials:
+        yield f"search.initial: only the first {trials} fit in search.trials"
+    for name, domain in config.space.items():
+        if isinstance(domain, Range) and (shortfall := domain.shortfall()):
+            yield f"space.{name}: {shortfall}"
+
+
+def _warm_points(config: Config, space: Space, trials: int, last: Run | None) -> list[Params]:
+    location = config.search.warm_start
+    if location is None:
+        return []
+    # Chosen once, since the old study may be gone by now.
+    if last and last.config.search.warm_start == without_login(location):
+        return last.initial[len(last.config.search.initial) :]
+    return starting_points.warm_points(location, space, trials)

@@ -1,0 +1,1 @@
+"""Starts or continues a study, and sees the run to its end."""

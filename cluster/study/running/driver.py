@@ -1,0 +1,257 @@
+"""Starts a study or continues it, and sees the run to its end."""
+
+import hashlib
+import os
+import platform
+import socket
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, Literal
+
+from cluster.analysis.confirmation import Confirmation
+from cluster.analysis.progress import ProgressReader
+from cluster.analysis.ranking import ranked
+from cluster.backends.keras_tuner.endpoint import Endpoint
+from cluster.errors import StudyError, TrialsFailedError
+from cluster.processes import head_starts, start, start_early
+from cluster.store import checkpoints, images
+from cluster.store.claim import claim, lock_name
+from cluster.store.directory import Attempt, Store
+from cluster.store.records import Run, Trial, any_score
+from cluster.study.observer import Observer
+from cluster.study.planning import changes, machine
+from cluster.study.planning.launchers import ChiefLauncher, Launcher, RayClusterLauncher, Running
+from cluster.study.planning.plan import ConfigSource, Plan, make_plan, reading
+from cluster.study.running.heartbeat import HeartbeatWriter
+from cluster.study.running.outcome import Outcome
+from cluster.study.running.run_log import RunLog
+from cluster.worker import sources
+from cluster.worker.context import Job
+from trainables.errors import ExportError
+from trainables.hardware import thread_limits
+
+_SCORER = "cluster.worker.scoring:score_winner"
+_LIBRARIES = ("tunefleet", "tensorflow", "keras", "keras-tuner", "ray", "optuna", "numpy")
+
+
+def run(
+    config: ConfigSource,
+    overrides: Mapping[str, Any] | None = None,
+    observer: Observer | None = None,
+    *,
+    address: str | None = None,
+) -> Outcome:
+    """Run the study, or continue it: on this machine, or on the Ray cluster at `address`."""
+    launcher = RayClusterLauncher(address) if address else Launcher()
+    return _drive(config, overrides, observer or Observer(), launcher)
+
+
+def chief(
+    config: ConfigSource,
+    overrides: Mapping[str, Any] | None = None,
+    observer: Observer | None = None,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+) -> Outcome:
+    """Like `run`, but the trials are trained by whichever workers join."""
+    overrides = {**(overrides or {}), "backend": "keras_tuner"}
+    return _drive(
+        config, overrides, observer or Observer(), ChiefLauncher(Endpoint(host, port, token))
+    )
+
+
+def _drive(
+    source: ConfigSource,
+    overrides: Mapping[str, Any] | None,
+    observer: Observer,
+    launcher: Launcher,
+) -> Outcome:
+    with reading(source, overrides) as config, head_starts():
+        store = Store(config.location)
+        seen = store.last_run_number()
+        plan = make_plan(config, launcher, observer, download=True)
+        with claim(store):
+            # Meanwhile another driver may have come and gone, or scored its first trial.
+            if store.last_run_number() != seen or _would_hide_scores(store, plan):
+                plan = make_plan(config, launcher, observer, download=True)
+            last = plan.continues
+            if last and changes.is_settled(store, last, plan.config):
+                outcome = Outcome.of(store, plan, store.trials(last.since))
+                if not outcome.awaits_test:
+                    observer.note(outcome.how_to_extend())
+                    return outcome
+            return Driver(store, plan, launcher, observer).drive()
+
+
+def _would_hide_scores(store: Store, plan: Plan) -> bool:
+    last = None if plan.continues else store.last_run()
+    return last is not None and any_score(store.trials(last.since).values())
+
+
+class Driver:
+    def __init__(
+        self,
+        store: Store,
+        plan: Plan,
+        launcher: Launcher,
+        observer: Observer,
+        given: Sequence[Trial] = (),
+    ) -> None:
+        """`given` trials are added as they are, without the sampler."""
+        self._launcher = launcher
+        self._store, self._plan, self._observer = store, plan, observer
+        config, number = plan.config, store.last_run_number() + 1
+        self._run = Run(
+            number=number,
+            since=plan.continues.since if plan.continues else number,
+            config=changes.for_the_store(config),
+            trials=plan.trials,
+            initial=plan.initial,
+            findings=plan.findings,
+            source={name: hashlib.sha256(text).hexdigest() for name, text in plan.source.items()},
+            data=plan.data,
+            workers=plan.shares.workers,
+            gpus=plan.shares.gpus,
+            started=time.time(),
+            host=socket.gethostname(),
+            lock=lock_name(store),
+            pid=os.getpid(),
+            versions={"python": platform.python_version()} | _versions(),
+        )
+        self._job = Job(config.location, number, config.data_path)
+        store.create()
+        store.add_run(self._run, plan.source)
+        for trial in given:
+            store.add_trial(number, trial)
+        self._log = RunLog(store.files, f"run-{number:04}")
+        self._heartbeat = HeartbeatWriter(store, self._run, self._log)
+
+    def drive(self) -> Outcome:
+        ending: Literal["finished", "interrupted", "failed"] = "interrupted"
+        try:
+            trials = self._search()
+            checkpoints.sweep(self._store, list(trials.values()), self._run.config)
+            images.delete_shared_images(self._store)
+            for trial in (trial for trial in trials.values() if trial.warning):
+                self._observer.warn(
+                    f"trial {trial.known_as} could not resume from a checkpoint, and "
+                    f"{trial.warning}; its later epochs follow from that second training"
+                )
+            self._score_winner(trials)
+            outcome = Outcome.of(self._store, self._plan, trials)
+            ending = "finished"
+            if outcome.out_of_time:
+                self._observer.note(outcome.how_to_extend())
+            return outcome
+        except StudyError as error:
+            ending = "failed"
+            resumable = not isinstance(error, TrialsFailedError)
+            advice = "No finished epoch is lost; the same command continues. " if resumable else ""
+            raise StudyError(f"{error}\n{advice}The log is {self._log.location}") from error
+        finally:
+            with suppress(StudyError), closing(self._log):
+                try:
+                    if ending != "finished" and not self._heartbeat.displaced:
+                        self._pause(self._trials(), lambda trial: trial.status == "running")
+                finally:
+                    self._heartbeat.stop(ending)
+
+    def _search(self) -> dict[int, Trial]:
+        trials = self._trials()
+        scoreless = not any_score(trials.values())
+
+        def is_due(trial: Trial) -> bool:
+            # With no score yet, any failure was most likely the machine's, and may be mended.
+            retried = trial.status == "failed" and (
+                trial.suspect or scoreless or trial.origin is not None
+            )
+            return retried or trial.status == "running"
+
+        trials |= self._pause(trials, is_due)
+        self._observer.note(_heading(self._plan, len(trials)))
+        progress = ProgressReader(self._store, self._run, trials)
+
+        with closing(self._launch()) as backend:
+            is_local = self._run.config.model and not self._launcher.is_remote
+            if is_local and machine.memory_slots() > self._run.workers:
+                start_early(_SCORER, _scorer_environment(), keras=True)
+            self._wait(backend, lambda: self._observer.update(progress.snapshot()))
+        self._observer.update(last := progress.snapshot(whole=True))
+        return {trial.number: trial for trial in last.trials}
+
+    def _trials(self) -> dict[int, Trial]:
+        return self._store.trials(self._run.since)
+
+    def _pause(self, trials: dict[int, Trial], due: Callable[[Trial], bool]) -> dict[int, Trial]:
+        """A new attempt also shuts out any worker that is left from before."""
+        blank = {"status": "paused", "worker": None, "reason": None, "traceback": None}
+        changed = {}
+        for number in (number for number, trial in trials.items() if due(trial)):
+            attempt = Attempt(self._store, self._run.number, number)
+            attempt.begin(lambda trial: trial.but(**blank) if due(trial) else trial)
+            changed[number] = attempt.trial
+        return changed
+
+    def _launch(self) -> Running:
+        config, remote = self._plan.config, self._launcher.is_remote
+        if remote and config.data:
+            self._observer.working("lending the images to the other machines")
+            images.share_images(
+                self._store, sources.load_data(config.data, config.seed, sources.silent)[0]
+            )
+        if self._launcher.note:
+            self._observer.note(self._launcher.note)
+        job = replace(self._job, gpus=self._plan.shares.gpus, uses_shared_images=remote)
+        return self._launcher.launch(job, config, self._plan.shares, self._log)
+
+    def _wait(self, running: Running, watch: Callable[[], None]) -> Any:
+        pause = 0.25
+        while not running.done(pause):
+            began = time.monotonic()
+            watch()
+            self._heartbeat.check()
+            pause = min(2, max(0.25, 20 * (time.monotonic() - began)))  # spare the cores
+        return running.result()
+
+    def _score_winner(self, trials: dict[int, Trial]) -> None:
+        config = self._run.config
+        order = ranked(trials.values(), config.objective)
+        if order and order[0].origin is not None:
+            order = Confirmation.of(self._store, self._run, list(trials.values())).champions
+        best = next(iter(order), None)
+        epoch = best and best.best_epoch(config.objective)
+        if not (config.model and best and epoch) or self._store.winner(best, epoch):
+            return
+        self._observer.working("scoring the winner")
+        try:
+            with start(_SCORER, _scorer_environment(), self._log, keras=True) as scorer:
+                self._wait(scorer.call(self._job, best, epoch), lambda: None)
+        except (StudyError, ExportError) as error:
+            self._heartbeat.check()
+            self._observer.warn(f"the winner could not be scored: {error}")
+
+
+def _scorer_environment() -> dict[str, str]:
+    return thread_limits(machine.cores()) | {"CUDA_VISIBLE_DEVICES": ""}
+
+
+def _versions() -> dict[str, str]:
+    found = {}
+    for name in _LIBRARIES:
+        with suppress(PackageNotFoundError):  # such as TensorFlow, under KERAS_BACKEND=jax
+            found[name] = version(name)
+    return found
+
+
+def _heading(plan: Plan, existing: int) -> str:
+    config, trials = plan.config, max(plan.trials, existing)
+    verb = "continuing" if existing else "starting"
+    precision = f", in {plan.findings.precision}" if config.model else ""
+    return (
+        f"{verb} {config.name}: {trials} trial{'s' * (trials > 1)} on {config.backend}{precision}"
+    )

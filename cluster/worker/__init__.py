@@ -1,0 +1,1 @@
+"""Trains one trial against the store, epoch by epoch. It also scores and exports."""

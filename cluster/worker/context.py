@@ -1,0 +1,190 @@
+"""What a worker sets up once and uses for every trial: the store, the data and the user's code."""
+
+from __future__ import annotations
+
+import os
+import socket
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from threadpoolctl import threadpool_limits
+
+from cluster.errors import StudyError
+from cluster.store import images, proof
+from cluster.store.directory import Store
+from cluster.store.records import Trial
+from cluster.worker import sources
+from trainables.data.cache import Cached
+from trainables.data.splits import SearchData
+from trainables.errors import InputError
+from trainables.hardware import Hardware, thread_limits
+from trainables.protocol import Trainable, TrialContext
+from trainables.training.repeats import Repeats, seed_of
+from trainables.user_code import describe
+
+if TYPE_CHECKING:
+    from cluster.worker.tasks.choices import Choices
+    from trainables.training.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Job:
+    """Points a process at a run. The locations may hold credentials, which the store does not."""
+
+    location: str
+    run: int
+    data_path: str | None
+    gpus: float = 0  # the process's share
+    uses_shared_images: bool = False  # from the store, since this machine may not have its own
+
+
+class WorkerContext:
+    def __init__(self, job: Job) -> None:
+        self.store = Store(job.location)
+        if not self.store.exists():
+            raise proof.unseen(job.location)
+        self.run = self.store.run(job.run)
+        self.config = self.run.config
+        self.worker = f"{socket.gethostname()}:{os.getpid()}"
+        self.user_files: list[Path] = []
+        self.has_gpu = bool(job.gpus)
+        self._job = job
+
+    def set_up(self) -> None:
+        """Raises StudyError if this machine cannot train any trial."""
+        try:
+            _ = self._hardware, self.data
+            if self.config.model:
+                _import_keras()  # here, so that it counts against no epoch
+            _ = self._code
+        except InputError as error:
+            raise StudyError(f"on {socket.gethostname()}: {error}") from error
+
+    @cached_property
+    def data(self) -> tuple[Cached, list[SearchData]] | None:
+        if self.config.data is None or self.run.data is None:
+            return None
+        data = self.config.data.model_copy(update={"path": self._job.data_path})
+        lent = (
+            images.shared_images(self.store, self.run.data)
+            if self._job.uses_shared_images
+            else None
+        )
+        cached, folds = sources.load_data(data, self.config.seed, sources.silent, lent)
+        if cached.fingerprint != self.run.data.fingerprint:
+            raise InputError(f"{data.path or data.dataset} holds other images than the study's")
+        return cached, folds
+
+    def choices(self, trial: Trial) -> Choices | None:
+        if not self.config.has_builder:
+            return None
+        from cluster.worker.tasks.choices import Choices
+
+        return Choices(self.run, trial)
+
+    def recipe(
+        self, trial: Trial, choices: Choices | None, imported_afresh: bool = False
+    ) -> Recipe:
+        if choices is None:
+            from trainables.training.recipes import BuiltInRecipe
+
+            return BuiltInRecipe(self.config.model or "", trial.params)
+        from trainables.builders.hyperparameters import AskingHyperParameters
+        from trainables.builders.recipe import BuilderRecipe
+
+        hypermodel = self._code.fresh() if imported_afresh else self._code.for_training()
+        hp, objective = AskingHyperParameters(choices, self.config.space), self.config.objective
+        traits = self.run.findings.traits
+        return BuilderRecipe(hypermodel, hp, choices.loop, objective.metric, objective.mode, traits)
+
+    def trainables(self, trial: Trial, choices: Choices | None) -> Repeats:
+        """The trial, once for each repeat and fold."""
+        folds: Sequence[SearchData | None] = self.data[1] if self.data else [None]
+        repeats = range(trial.first_repeat, trial.first_repeat + self.config.search.repeats)
+        trainings = (
+            TrialContext(seed_of(self.config.seed, repeat), self.config.search.max_epochs, data)
+            for repeat in repeats
+            for data in folds
+        )
+        return Repeats([self.trainable(trial, choices, training) for training in trainings])
+
+    def trainable(self, trial: Trial, choices: Choices | None, training: TrialContext) -> Trainable:
+        if self.config.trainable or training.data is None:
+            params = trial.model_copy(deep=True).params  # the user's code may change them
+            custom: Trainable = self._code(params, training)
+            return custom
+        from trainables.training.classifier import Classifier
+
+        recipe: Any = self.recipe(trial, choices)
+        given = (training.data, self._hardware, training.seed, training.max_epochs)
+        if recipe.overrides_fit:
+            from trainables.builders.fit_override import FitOverride
+            from trainables.builders.fit_records import FitSetup
+
+            return FitOverride(FitSetup(recipe, *given, self.user_files))
+        made = Classifier(recipe, *given)
+        if choices and not self._code.claim(made.engine.model):
+            made = Classifier(self.recipe(trial, choices), *given)
+        return made
+
+    @cached_property
+    def _hardware(self) -> Hardware:
+        threads, gpus = self.config.resources.cpus, self._job.gpus
+        os.environ.update(thread_limits(threads))
+        threadpool_limits(threads)  # NumPy is loaded already
+        if not gpus:
+            os.environ.update(CUDA_VISIBLE_DEVICES="", PJRT_NPROC=str(threads))  # JAX's threads
+        mirrors = self._claim_gpus(gpus) if gpus else ()
+        return Hardware(threads, gpus, self.run.findings.precision, mirrors, self.config.fast_path)
+
+    def _claim_gpus(self, gpus: float) -> tuple[str, ...]:
+        memory = gpus * 0.85 if gpus < 1 else None  # each process's CUDA training needs room too
+        if memory:
+            os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = str(memory)
+        if self.config.trainable:
+            os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+            return ()
+        if os.environ["KERAS_BACKEND"] != "tensorflow":
+            if gpus > 1:
+                raise InputError("a trial on several GPUs needs KERAS_BACKEND=tensorflow")
+            return ()
+        from trainables.training.devices import claim_gpus
+
+        if len(devices := claim_gpus(memory)) < gpus:
+            raise InputError(
+                "TensorFlow cannot use the GPU; install tunefleet's cuda extra, or train on "
+                "the CPU with --set resources.gpus=0"
+            )
+        return devices if gpus > 1 else ()
+
+    @cached_property
+    def _code(self) -> Any:
+        if not (self.config.trainable or self.config.has_builder):
+            return None
+        source = self.store.source(self.run)
+        root = Path(self.config.code[0]).parent if self.config.code else Path()
+        # The originals, if unchanged, since they may read other files that lie beside them.
+        if not all(_holds(root / name, content) for name, content in source.items()):
+            root = Path(tempfile.mkdtemp(prefix="source-"))
+            for name, content in source.items():
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                (root / name).write_bytes(content)
+        self.user_files = [root / name for name in source]
+        load = sources.load_builder if self.config.has_builder else sources.load_code
+        return load(self.config, root, source, self.run.shape)
+
+
+def _import_keras() -> None:
+    try:
+        import_module("trainables.training.classifier")
+    except Exception as error:
+        raise InputError(f"Keras fails with {describe(error, ())}") from error
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content

@@ -1,0 +1,187 @@
+"""One trial on one worker."""
+
+import errno
+import math
+import tempfile
+import time
+import traceback
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from cluster.errors import StudyError
+from cluster.search.schedulers.table import rung_epochs
+from cluster.store import checkpoints
+from cluster.store.directory import Attempt
+from cluster.store.records import Epoch, Trial
+from cluster.worker.context import WorkerContext
+from cluster.worker.restoring import restore
+from cluster.worker.watchdog import deadline
+from trainables.credentials import redact
+from trainables.errors import InfeasibleError, InputError
+from trainables.training import metrics
+from trainables.training.repeats import Repeats
+from trainables.user_code import describe
+
+_UPLOADS = ThreadPoolExecutor(1)
+
+
+class TrialRunner:
+    def __init__(self, context: WorkerContext, number: int) -> None:
+        self._context, self._store, self._config = context, context.store, context.config
+        self._attempt = Attempt(self._store, context.run.number, number)
+        self._choices = context.choices(self._attempt.trial)
+        self._trainable: Repeats | None = None
+        self._warning: str | None = None
+        self._upload: tuple[Trial, Future[None]] | None = None
+        # Still marked running: its worker died, perhaps before reporting an epoch at a rung.
+        self._must_report = self._attempt.trial.status == "running"
+
+    @property
+    def trial(self) -> Trial:
+        """With an epoch whose upload may still be under way."""
+        return self._upload[0] if self._upload else self._attempt.trial
+
+    def step(self) -> None:
+        """Train the next epoch and commit it, or commit the reason why that failed."""
+        if self.trial.ended or self._must_report:
+            self._must_report = False
+            return
+        if self._trainable is None:
+            self._attempt.begin(self._going_on)
+            if self.trial.ended:
+                return
+            self._context.set_up()
+        elif len(self.trial.epochs) in rung_epochs(self._config.search):
+            self._attempt.commit(self._going_on(self.trial))
+        try:
+            after, checkpoint = self._train()
+        except StudyError:
+            raise
+        except InfeasibleError as error:
+            self._await_upload()
+            self._commit(self.trial.but(status="failed", reason=str(error), infeasible=True))
+            return
+        except (Exception, SystemExit) as error:
+            if _is_shutdown(error):
+                raise
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise StudyError(f"the disk of {self._context.worker} is full") from error
+            traceback.print_exc()
+            self._fail(describe(error, self._context.user_files), traceback.format_exc())
+            return
+        self._await_upload()
+        if self._may_train_on(after):
+            self._upload = after, _UPLOADS.submit(self._store_epoch, after, checkpoint)
+        else:
+            self._store_epoch(after, checkpoint)
+
+    def _may_train_on(self, after: Trial) -> bool:
+        """A GPU should not wait for storage, unless the next word may be to stop."""
+        search = self._config.search
+        may_stop = after.ended or len(after.epochs) in rung_epochs(search) or search.time_limit
+        return self._context.has_gpu and not may_stop
+
+    def _await_upload(self) -> None:
+        if self._upload:
+            (_, upload), self._upload = self._upload, None
+            upload.result()
+
+    def _store_epoch(self, after: Trial, checkpoint: bytes | None) -> None:
+        if checkpoint is not None:
+            self._store.files.write(checkpoints.name_of(after, len(after.epochs)), checkpoint)
+        self._commit(after)
+
+    def _going_on(self, trial: Trial) -> Trial:
+        """Recorded, so that no later run judges the trial again at a rung that it has passed."""
+        if trial.ended:
+            return trial
+        return trial.but(status="running", worker=self._context.worker, passed=len(trial.epochs))
+
+    def _train(self) -> tuple[Trial, bytes | None]:
+        started, epoch = time.time(), len(self.trial.epochs) + 1
+        limit = self._config.search.epoch_timeout
+        if self._trainable is None:
+            with deadline(limit and limit * epoch, self._time_out):  # it may rebuild each epoch
+                self._trainable, self._warning = restore(
+                    self._context, self.trial, self._choices, epoch - 1
+                )
+        with deadline(limit, self._time_out):
+            if (reported := self._trainable.train_epoch(epoch)) is None:
+                return self._finished_early(self.trial), None
+            each = list(map(self._checked, reported))
+            record = Epoch(
+                metrics=(mean := _mean(each)),
+                scored=self._config.objective.metric in mean,
+                each=each if each[1:] else [],
+                seconds=time.time() - started,
+                ended=time.time(),
+                worker=self._context.worker,
+                attempt=self._attempt.name,
+            )
+            after = self._outcome(self.trial.but(epochs=[*self.trial.epochs, record]))
+            if checkpoints.name_of(after, epoch) not in checkpoints.useful(
+                after, self._config.objective
+            ):
+                return after, None
+            with tempfile.TemporaryDirectory() as directory:
+                self._trainable.save(Path(directory))
+                return after, checkpoints.pack(Path(directory))
+
+    def _checked(self, reported: Any) -> dict[str, float | None]:
+        required = not self._context.run.findings.traits.objective_at_end
+        return metrics.for_the_record(reported, self._config.objective.metric, required)
+
+    def _outcome(self, trial: Trial) -> Trial:
+        last, epoch = trial.epochs[-1], len(trial.epochs)
+        for name in ("loss", "val_loss", self._config.objective.metric):
+            if last.metrics.get(name, 0) is None:
+                return trial.but(
+                    status="diverged", reason=f"{name} was not finite in epoch {epoch}"
+                )
+        is_over = epoch >= self._config.search.max_epochs
+        stops = not is_over and self._trainable and self._trainable.should_stop()
+        if (is_over or stops) and not last.scored:
+            raise InputError(f"fit has ended without returning {self._config.objective.metric}")
+        if is_over:
+            return trial.but(status="completed")
+        return self._finished_early(trial) if stops else trial
+
+    def _finished_early(self, trial: Trial) -> Trial:
+        reason = f"finished early, after epoch {len(trial.epochs)}"
+        return trial.but(status="completed", reason=reason)
+
+    def _time_out(self, stack: str) -> None:
+        limit = self._config.search.epoch_timeout
+        self._fail(f"an epoch outlasted search.epoch_timeout ({limit:g} s)", stack)
+
+    def _fail(self, reason: str, stack: str) -> None:
+        self._await_upload()
+        self._commit(
+            self.trial.but(status="failed", reason=redact(reason), traceback=redact(stack))
+        )
+
+    def _commit(self, after: Trial) -> None:
+        before, after = self._attempt.trial, after.but(warning=after.warning or self._warning)
+        if self._choices and (after.epochs or after.ended):
+            after = after.but(
+                params=dict(self._choices.params), declared=dict(self._choices.declared)
+            )
+        self._attempt.commit(after.but(worker=None) if after.ended else after)
+        checkpoints.discard(self._store, before, after, self._config.objective)
+
+
+def _is_shutdown(error: BaseException) -> bool:
+    """Ray turns SIGTERM into SystemExit. That ends a worker, and is no fault of the trial's."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_rays = frames[-1].f_globals.get("__name__", "").startswith("ray.")
+    return isinstance(error, SystemExit) and is_rays
+
+
+def _mean(each: list[dict[str, float | None]]) -> dict[str, float | None]:
+    shared = (name for name in each[0] if all(name in one for one in each))
+    columns = {name: [one[name] for one in each] for name in shared}
+    return {
+        name: None if None in values else math.fsum(filter(None, values)) / len(values)
+        for name, values in columns.items()
+    }

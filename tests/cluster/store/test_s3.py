@@ -1,0 +1,51 @@
+import json
+
+import numpy as np
+import pytest
+from moto.server import ThreadedMotoServer
+from pyarrow import fs
+
+from cluster.config.schema import Data
+from cluster.worker.sources import load_data, silent
+from tests.support import encoded
+
+
+@pytest.fixture
+def bucket():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    address = "{}:{}".format(*server.get_host_and_port())
+    options = {"scheme": "http", "endpoint_override": address, "region": "us-east-1"}
+    s3 = fs.S3FileSystem(access_key="a", secret_key="b", allow_bucket_creation=True, **options)
+    s3.create_dir("bucket")
+    yield s3, "&".join(f"{key}={value}" for key, value in options.items())
+    server.stop()
+
+
+def test_a_study_on_s3_runs_on_both_backends_and_holds_no_credentials(project, bucket):
+    s3, options = bucket
+    base = "s3://AKIAEXAMPLE:top/secret+key@bucket/my runs"
+    search = {"scheduler": "asha_promotion", "trials": 3, "max_epochs": 3}
+    project.configure(storage=f"{base}?{options}", search=search)
+    shown = project.cli("run", "s.yaml").out
+    shown += project.cli("run", "s.yaml", "--set=backend=keras_tuner", "--set=search.trials=5").out
+    location = f"{base}/s?{options}"
+    rows = json.loads(project.cli("results", location, "--format", "json").out)
+    assert (len(rows), project.repeats()) == (5, 0)
+    project.cli("export", location, "-o", "out")
+    assert float((project.folder / "out/total").read_text()) == rows[0]["score"]
+    listing = s3.get_file_info(fs.FileSelector("bucket/my runs/s", recursive=True))
+    stored = b"".join(s3.open_input_stream(f.path).read() for f in listing if f.is_file)
+    assert b"chatter from the trainable" in stored
+    assert b"secret+key" not in stored + shown.encode()
+
+
+def test_a_folder_of_images_is_read_from_s3(bucket):
+    s3, options = bucket
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 4, 4, 3), np.uint8)
+    for n, image in enumerate(pixels):
+        with s3.open_output_stream(f"bucket/my photos/{'aé'[n // 10]}/{n:02}.PNG") as file:
+            file.write(encoded(image))
+    cached, _ = load_data(Data(path=f"s3://a:b@bucket/my photos?{options}"), 0, silent)
+    assert cached.shape.class_names == ("a", "é")
+    np.testing.assert_array_equal(cached.part("train").images, pixels)

@@ -1,0 +1,175 @@
+"""Sharing GPUs out. No real one is used: nvidia-smi is a script, and the mirrors are CPUs."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from ruamel.yaml import YAML
+
+from cluster import study
+from cluster.backends.capacity import Node, gpu_share, slots
+from cluster.config.schema import Resources
+from cluster.study import InputError
+from tests.support import DIGITS, ROOT
+
+
+@pytest.mark.parametrize(
+    ("nodes", "small", "share", "trials"),
+    [
+        ([Node(8)], True, 0, 8),
+        ([Node(0), Node(48, 4, count=4)], True, 0.25, 64),
+        ([Node(4), Node(48, 4, count=4)], False, 1, 16),
+        ([Node(6, 2)], True, 1 / 3, 6),
+        ([Node(2, 4)], True, 1, 2),
+    ],
+)
+def test_auto_uses_every_gpu_and_packs_small_models_as_far_as_cores_allow(
+    nodes, small, share, trials
+):
+    assert gpu_share(Resources(), nodes, small) == share
+    assert slots(nodes, 1, share) == trials
+
+
+def test_a_trial_cannot_span_nodes_nor_a_fraction_span_cards():
+    assert Node(16, 2).slots(1, 0.4) == 4
+    with pytest.raises(InputError, match="on one machine"):
+        gpu_share(Resources(gpus=4), [Node(16, 2, count=8)], True)
+
+
+@pytest.fixture
+def four_gpus(project, monkeypatch):
+    rows = "".join(f"{n}, GPU-{n}abc, 8.6, 24000\\n" for n in range(4))
+    (script := project.folder / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{rows}'\n")
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project.folder}:{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    return project
+
+
+@pytest.mark.parametrize(
+    ("gpus", "visible", "pinned"),
+    [
+        (0, None, ["", ""]),
+        (0.5, "2,GPU-3abc", ["2", "GPU-3abc", "2", "GPU-3abc"]),
+        (1, None, ["0", "1", "2", "3"]),
+        (2, None, ["0,1", "2,3"]),
+    ],
+)
+def test_keras_tuner_workers_are_pinned(four_gpus, monkeypatch, gpus, visible, pinned):
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    space, resources = {"dropout": {"min": 0, "max": 0.5}}, {"gpus": gpus, "workers": len(pinned)}
+    four_gpus.configure(**DIGITS, model="cnn", space=space, resources=resources)
+    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in study.check("s.yaml").shares.slots()] == pinned
+
+
+def test_a_broken_driver_is_not_taken_for_a_machine_with_no_gpu(four_gpus):
+    (four_gpus.folder / "nvidia-smi").write_text("#!/bin/sh\necho 'NVML: mismatch'; exit 18\n")
+    four_gpus.configure()
+    with pytest.raises(InputError, match=r"nvidia-smi failed \(NVML: mismatch\)"):
+        study.check("s.yaml")
+    assert study.check("s.yaml", {"resources.gpus": 0}).shares.gpus == 0
+
+
+@pytest.mark.long
+def test_a_gpu_that_tensorflow_cannot_use_is_an_error(four_gpus):
+    four_gpus.configure(**DIGITS, model="cnn", space={}, backend="keras_tuner", resources={})
+    assert "TensorFlow cannot use the GPU" in four_gpus.cli("run", "s.yaml", code=1).err
+    assert four_gpus.results()[0].epochs == 0
+
+
+MIRRORED = """
+import json, types, tensorflow as tf
+cpu = tf.config.list_physical_devices("CPU")[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+from cluster import study
+from cluster.study.running import driver
+from tests.support import InProcess, KilledError
+from trainables.training import classifier
+from trainables.training import devices
+
+replicas, train = set(), classifier.Classifier.train_epoch
+def watched(self, epoch):
+    replicas.add(len(self.engine.model.trainable_variables[0].value.values))
+    return train(self, epoch)
+classifier.Classifier.train_epoch = watched
+devices.claim_gpus = lambda share: ("CPU:0", "CPU:1")
+plan = types.SimpleNamespace(steps_before_kill=None)
+driver.Driver._launch = lambda self: InProcess(self, plan)
+driver.Driver._score_winner = lambda self, trials: None
+study.run("s.yaml", {"name": "calm"})
+plan.steps_before_kill = 2
+try:
+    study.run("s.yaml")
+except KilledError:
+    plan.steps_before_kill = None
+    study.run("s.yaml")
+print(json.dumps(sorted(replicas)))
+"""
+
+
+@pytest.mark.long
+def test_a_mirrored_trial_trains_pauses_and_resumes(four_gpus):
+    space = {"blocks": 1, "width": 16, "batch_size": 32, "dropout": 0.1, "test_flip": False}
+    keys = {"space": space, "search": {"max_epochs": 3}, "resources": {"gpus": 2}}
+    four_gpus.configure(**DIGITS, model="fast_cnn", precision="float32", **keys)
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    assert json.loads(subprocess.check_output([sys.executable, "-c", MIRRORED], env=env)) == [2]
+    assert len({epoch.attempt for epoch in four_gpus.trials()[0].epochs}) > 1
+    resumed, calm = (four_gpus.results(name)[0].history for name in ("s", "calm"))
+    assert [epoch["loss"] for epoch in resumed] == [epoch["loss"] for epoch in calm]
+    # Each mirror has batch-norm statistics of its own, and a checkpoint holds their mean.
+    assert resumed[-1]["val_loss"] == pytest.approx(calm[-1]["val_loss"], rel=1e-2)
+    assert four_gpus.results()[0].score > 0.7
+
+
+@pytest.mark.parametrize("name", ["own_machines", "aws", "gcp"])
+def test_launcher_files_fit_rays_schema_and_show_their_gpu_nodes(name, monkeypatch):
+    import jsonschema
+    import ray
+
+    from cluster.backends.ray_tune import nodes
+
+    path = ROOT / f"configs/clusters/{name}.yaml"
+    with open(f"{ray.__path__[0]}/autoscaler/ray-schema.json") as schema:  # noqa: PTH123
+        jsonschema.validate(YAML(typ="safe").load(path), json.load(schema))
+    monkeypatch.setattr(nodes, "_LAUNCHER_FILE", str(path))
+    assert nodes.autoscaled() == ([] if name == "own_machines" else [Node(48, 4, count=4)])
+
+
+def test_on_a_gpu_training_goes_on_while_a_checkpoint_is_uploaded(quick, four_gpus, monkeypatch):
+    from cluster.store import files
+    from tests.support import assert_toy_curves, wait_for
+
+    write = files.replace_file
+
+    def slow(path, content):
+        if path.suffix == ".zip" and (epoch := int(path.name[6:10])) in (2, 4):
+            wait_for(lambda: len(four_gpus.ledger()) > epoch, seconds=10)
+        write(path, content)
+
+    monkeypatch.setattr(files, "replace_file", slow)
+    four_gpus.configure(search={"trials": 1, "min_epochs": 3, "max_epochs": 5}, resources={})
+    assert_toy_curves(results := four_gpus.run().results)
+    assert (results[0].epochs, four_gpus.repeats(), len(four_gpus.checkpoints())) == (5, 0, 1)
+
+
+@pytest.mark.long
+def test_the_device_path_trains_and_shares_steps_under_jax():
+    tests = [
+        "test_images_kept_on_the_device_are_augmented_as_on_the_host",
+        "test_trials_that_differ_in_dials_share_compiled_steps_and_train_as_if_fresh",
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "tests/trainables/training/test_training.py",
+        "-k",
+        " or ".join(tests),
+    ]
+    env = os.environ | {"TEST_KERAS_BACKEND": "jax"}
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+    assert "2 passed" in done.stdout, done.stdout[-3000:]

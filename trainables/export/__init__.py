@@ -1,0 +1,1 @@
+"""The files that users ship, and the check that they match their trial."""

@@ -1,0 +1,62 @@
+"""The model that users take away: float32, pixels in 0-255 in, class probabilities out."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+from trainables.data.images import DataShape, Pixels
+from trainables.errors import ExportError
+from trainables.training import views, weights
+from trainables.training.batches import Encoding, Scaling
+from trainables.training.classifier import SCALING_FILE, WEIGHTS_FILE
+from trainables.training.engine import fresh_session
+from trainables.training.probabilities import OutputKind, output_kind, probabilities
+from trainables.training.recipes import Recipe
+
+_PREDICTION_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Assembled:
+    model: keras.Model  # to export. Only Keras's own layers are added, so it needs no tunefleet
+    inner: keras.Model  # the trial's own, without its optimizer
+    encoding: Encoding  # of that one's input
+    kind: OutputKind  # of that one's output
+
+
+def assemble(recipe: Recipe, shape: DataShape, checkpoint: Path, seed: int) -> Assembled:
+    fresh_session("float32", seed)
+    inner, encoding = recipe.build(shape)
+    try:
+        weights.set_weights(inner, weights.read(checkpoint / WEIGHTS_FILE))
+    except ValueError as error:
+        raise ExportError(
+            f"the trial's weights do not fit the model that build gives ({error}). If fit adds or "
+            "replaces layers, do that in build"
+        ) from error
+    scaling = checkpoint / SCALING_FILE
+    encoding = replace(
+        encoding,
+        scaling=Scaling(*json.loads(scaling.read_bytes())) if scaling.exists() else Scaling(),
+    )
+    kind = output_kind(inner, encoding)
+    if hasattr(inner, "outputs"):
+        inner = keras.Model(inner.inputs[0], inner.outputs[encoding.scored_head], name=inner.name)
+        encoding = replace(encoding, heads=None, scored_head=0)
+    for part in weights.all_layers(inner):
+        if isinstance(part, keras.Model):  # or its optimizer and loss would be saved with it
+            part.compiled, part.optimizer = False, None
+    pixels = keras.Input(shape.image, name="pixels")
+    outputs = views.averaged(inner, views.scaled(pixels, encoding.scaling), encoding, recipe.values)
+    model = keras.Model(pixels, probabilities(encoding.scored(outputs), kind), name="classifier")
+    return Assembled(model, inner, encoding, kind)
+
+
+def predict(model: keras.Model, images: Pixels) -> NDArray[np.float32]:
+    starts = range(0, len(images), _PREDICTION_BATCH)
+    batches = (images[start : start + _PREDICTION_BATCH].astype(np.float32) for start in starts)
+    return np.concatenate([model.predict_on_batch(batch) for batch in batches])

@@ -1,0 +1,1 @@
+"""All that replaces parts of Keras for speed. `fast_path: false` turns it off."""

@@ -1,0 +1,1 @@
+"""The training loop for Keras classifiers, with its optimizers, schedules and metrics."""

@@ -1,0 +1,161 @@
+"""An epoch's batches. They depend on the seed and the epoch alone, so resuming is exact."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+from trainables.data.images import Integers, Pixels
+from trainables.data.splits import SearchData, Split
+from trainables.models.parameters import Values
+from trainables.training import augment
+
+Batch = tuple[Any, ...]  # images and labels, and perhaps sample weights
+EVALUATION_BATCH = 128
+_SAMPLE_PIXELS = 1_000_000
+
+
+class Scaling(NamedTuple):
+    """A pixel becomes pixel * scale + offset. Each has one value, or one for each channel."""
+
+    scale: Sequence[float] = (1 / 255,)
+    offset: Sequence[float] = (0.0,)
+
+    @classmethod
+    def of(cls, normalization: str, data: SearchData) -> "Scaling":
+        fixed = {"unit": cls(), "symmetric": cls((2 / 255,), (-1.0,)), "none": cls((1.0,))}
+        if normalization in fixed:
+            return fixed[normalization]
+        pixels = training_sample(data).reshape(-1, data.shape.image[2])
+        deviation = np.maximum(pixels.std(axis=0), 1)
+        return cls((1 / deviation).tolist(), (-pixels.mean(axis=0) / deviation).tolist())
+
+
+def training_sample(data: SearchData) -> Pixels:
+    """Enough images for statistics of their pixels."""
+    stride = 1 + len(data.train) * math.prod(data.shape.image[:2]) // _SAMPLE_PIXELS
+    return data.train.take(slice(None, None, stride))
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The form in which a model wants its images and labels."""
+
+    image: tuple[int, ...]  # if it has three channels and the data one, that one is repeated
+    one_hot: int | None  # the number of classes, or None for integer labels
+    binary: bool = False  # one output unit, whose labels are floats of shape (n, 1)
+    scaling: Scaling = Scaling()  # noqa: RUF009
+    heads: Any = None  # for several outputs: an Encoding for each, nested as they are
+    scored_head: int = 0  # the one that is validated and exported
+
+    def images(self, pixels: Pixels) -> NDArray[np.float32]:
+        rows = pixels.reshape(-1, math.prod(pixels.shape[2:]))  # NumPy is slow on a short last axis
+        scale, offset = (np.resize(np.array(v, np.float32), rows.shape[1]) for v in self.scaling)
+        scaled: NDArray[np.float32] = rows * scale
+        if offset.any():
+            scaled += offset
+        if self.repeats_grey(pixels.shape[1:]):
+            scaled = scaled.repeat(3, axis=1)
+        return scaled.reshape(-1, *self.image)
+
+    def repeats_grey(self, image: Sequence[int]) -> bool:
+        return math.prod(self.image) > math.prod(image)
+
+    def scored(self, outputs: Any) -> Any:
+        return keras.tree.flatten(outputs)[self.scored_head]
+
+    def labels(self, labels: Integers, smoothing: float = 0) -> Any:
+        """In the shapes that `keras.utils.image_dataset_from_directory` gives."""
+        if self.heads is not None:
+            return keras.tree.map_structure(lambda head: head.labels(labels), self.heads)
+        if self.binary:
+            return labels[:, None].astype(np.float32)
+        if self.one_hot is None:
+            return labels
+        hot = labels[:, None] == np.arange(self.one_hot)
+        return np.asarray(hot * (1 - smoothing) + smoothing / self.one_hot, np.float32)
+
+
+def steps_per_epoch(data: SearchData, batch_size: int) -> int:
+    return math.ceil(len(data.train) / batch_size / data.epochs_per_pass)
+
+
+def mixed_order(labels: Integers, seed: int) -> Integers:
+    """The rows as they are, unless they go class by class: `validation_split` takes the last."""
+    by_chance = 1 - np.sum((np.bincount(labels) / len(labels)) ** 2)
+    if np.count_nonzero(np.diff(labels)) >= by_chance * (len(labels) - 1) / 2:
+        return np.arange(len(labels))
+    return np.random.default_rng(seed).permutation(len(labels))
+
+
+class Batches(keras.utils.PyDataset):
+    def __init__(self, count: int, size: int) -> None:
+        super().__init__()
+        self.count, self.size = count, size
+
+    def __len__(self) -> int:
+        return math.ceil(self.count / self.size)
+
+    def __getitem__(self, index: int) -> Batch:
+        return self.between(index * self.size, (index + 1) * self.size)
+
+    def between(self, start: int, stop: int) -> Batch:
+        raise NotImplementedError
+
+
+class TrainingBatches(Batches):
+    """If `planned`, a batch holds each image's plan, for a model that has the images itself."""
+
+    def __init__(
+        self,
+        data: SearchData,
+        encode: Encoding,
+        values: Values,
+        seed: int,
+        epoch: int,
+        planned: bool = False,
+    ) -> None:
+        self._split, self._encode, self._planned = data.train, encode, planned
+        self._smoothing = values.get("label_smoothing", 0)
+        self.seed, self.epoch = seed, epoch
+        count, parts = len(data.train), data.epochs_per_pass
+        size = min(values["batch_size"], count)
+        super().__init__(steps_per_epoch(data, size) * size, size)
+        passes, part = divmod(epoch - 1, parts)
+        random = np.random.default_rng([seed, passes + 1])
+        # The last batch is filled from the first: one shape to compile, and no tiny batch to
+        # upset batch norm.
+        self._order = np.resize(random.permutation(count), (parts, self.count))[part]
+        self._plans = augment.plan(values, data.shape.image, count, random, seed, passes + 1)
+
+    def between(self, start: int, stop: int) -> Batch:
+        return self._batch(self._order[start:stop])
+
+    def whole(self) -> Batch:
+        """Each of the epoch's images once, augmented, and in the same order in every epoch."""
+        positions = np.unique(self._order)
+        return self._batch(positions[mixed_order(self._split.labels[positions], self.seed)])
+
+    def _batch(self, positions: Integers) -> Batch:
+        plans = self._plans[positions]
+        labels = self._encode.labels(self._split.labels[positions], self._smoothing)
+        if self._planned:
+            return plans, labels
+        return self._encode.images(augment.applied(self._split.take(positions), plans)), labels
+
+
+class EvaluationBatches(Batches):
+    def __init__(self, split: Split, encode: Encoding, size: int = EVALUATION_BATCH) -> None:
+        super().__init__(len(split), size)
+        self._split, self._encode = split, encode
+
+    def between(self, start: int, stop: int) -> Batch:
+        images = self._encode.images(self._split.take(slice(start, stop)))
+        return images, self._encode.labels(self._split.labels[start:stop])
+
+    def whole(self) -> Batch:
+        return self.between(0, self.count)

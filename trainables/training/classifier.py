@@ -1,0 +1,95 @@
+"""The trainable for Keras image classifiers: the tuned code path."""
+
+import json
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trainables.data.splits import SearchData
+from trainables.hardware import Hardware
+from trainables.training import engine, metrics, optimizers, weights
+from trainables.training.batches import EvaluationBatches, TrainingBatches
+from trainables.training.engine import Engine, fresh_session
+from trainables.training.patience import Patience
+from trainables.training.recipes import BuiltInRecipe, Recipe
+from trainables.training.validation import Probe, Validated, Validator
+
+WEIGHTS_FILE, TRAINING_FILE, SCALING_FILE = "weights.npz", "training.npz", "scaling.json"
+
+
+class Classifier:
+    def __init__(
+        self, recipe: Recipe, data: SearchData, hardware: Hardware, seed: int, max_epochs: int
+    ) -> None:
+        self._recipe, self._data, self._seed = recipe, data, seed
+
+        def build() -> Engine:
+            fresh_session(hardware.precision, seed)
+            return Engine(recipe, data, hardware, max_epochs)
+
+        if isinstance(recipe, BuiltInRecipe) and hardware.fast_path:
+            key = (recipe.structure, data, hardware, seed, max_epochs)
+            self.engine = engine.borrow(key) or build()
+            weakref.finalize(self, engine.give_back, key, self.engine)
+        else:
+            self.engine = build()
+        if isinstance(recipe, BuiltInRecipe):
+            optimizers.set_runtime_parameters(self.engine.trainer.optimizer, recipe.values)
+        self._validator = Validator(self.engine, recipe, data.validation)
+        self._patience = Patience(recipe)
+        self._probe: Probe | None = None
+        # Each epoch's metrics in the search, where this training has no images held out.
+        self.guide: Sequence[Mapping[str, Any]] | None = None
+
+    def batches(self, epoch: int) -> TrainingBatches:
+        encoding, planned = self.engine.encoding, self.engine.is_resident
+        values = self._recipe.values
+        return TrainingBatches(self._data, encoding, values, self._seed, epoch, planned)
+
+    def train_epoch(self, epoch: int) -> Mapping[str, float]:
+        reported = self._fit(epoch)
+        self._patience.observe(reported, self.engine.trainer.optimizer, self.guide)
+        return reported
+
+    def should_stop(self) -> bool:
+        return self._patience.has_run_out()
+
+    def _fit(self, epoch: int) -> Mapping[str, float]:
+        recipe, train = self._recipe, self.batches(epoch)
+        if isinstance(recipe, BuiltInRecipe):
+            fitted = self.engine.fit(epoch, train)
+            logs = {
+                "loss": fitted.get("plain_loss", fitted["loss"]),
+                "accuracy": fitted["accuracy"],
+            }
+        elif self._validator.has_views:
+            logs = self.engine.fit(epoch, train)
+        else:
+            # In batches of the same size, as in Keras: a user's metric may be a mean over batches.
+            size = recipe.values["batch_size"]
+            held_out = EvaluationBatches(self._data.validation, self.engine.encoding, size)
+            logs = self.engine.fit(epoch, train, held_out)
+        validated = self._validator.validate()
+        self._probe = validated.probe
+        return combined(logs, validated)
+
+    def save(self, directory: Path) -> None:
+        weights.write(weights.values_of(self.engine.model.weights), directory / WEIGHTS_FILE)
+        weights.write(weights.values_of(self.engine.training_state), directory / TRAINING_FILE)
+        (directory / SCALING_FILE).write_text(json.dumps(self.engine.encoding.scaling))
+        self._patience.save(directory)
+        if self._probe:
+            self._probe.save(directory)
+
+    def load(self, directory: Path) -> None:
+        weights.set_weights(self.engine.model, weights.read(directory / WEIGHTS_FILE))
+        weights.assign(self.engine.training_state, weights.read(directory / TRAINING_FILE))
+        self._patience.load(directory)
+        self._probe = Probe.load(directory)
+
+
+def combined(logs: Mapping[str, Any], validated: Validated) -> dict[str, float]:
+    """Keras's logs, with our own metrics where it has none of that meaning."""
+    found = metrics.numbers({**logs, **validated.with_views})
+    return found | {k: v for k, v in validated.ours.items() if not metrics.find(k, found)}

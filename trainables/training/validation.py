@@ -1,0 +1,87 @@
+"""Our own pass over the validation images, after each epoch."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+from trainables.data.images import Pixels
+from trainables.data.splits import Split
+from trainables.training.engine import Engine
+from trainables.training.probabilities import output_kind
+from trainables.training.recipes import BuiltInRecipe, Recipe
+
+_FILE = "probe.npz"
+_FEWEST_IMAGES, _MOST_IMAGES, _MOST_BYTES = 4, 32, 100_000
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Some validation images and the trial's outputs for them. An export must reproduce those."""
+
+    images: Pixels
+    outputs: NDArray[np.float32]
+    accuracy: float  # on all the validation images; NaN if the trial is scored on others
+
+    def save(self, directory: Path) -> None:
+        np.savez(directory / _FILE, **vars(self))
+
+    @classmethod
+    def load(cls, directory: Path) -> Self | None:
+        """None for a checkpoint of format 1."""
+        if not (directory / _FILE).exists():
+            return None
+        with np.load(directory / _FILE) as arrays:
+            return cls(arrays["images"], arrays["outputs"], float(arrays["accuracy"]))
+
+
+@dataclass(frozen=True)
+class Validated:
+    ours: dict[str, float]  # accuracy and balanced accuracy, and a built-in model's loss
+    with_views: dict[str, float]  # a builder's own metrics, if there are test-time views
+    probe: Probe
+
+
+class Validator:
+    def __init__(self, engine: Engine, recipe: Recipe, images: Split) -> None:
+        self._engine, self._recipe, self._split = engine, recipe, images
+        fitting = _MOST_BYTES // math.prod(images.take(slice(1)).shape)
+        self._probed = images.spread_over_classes(min(_MOST_IMAGES, max(_FEWEST_IMAGES, fitting)))
+
+    @property
+    def has_views(self) -> bool:
+        return bool(self._recipe.values["test_flip"] or self._recipe.values["test_shift"])
+
+    def validate(self) -> Validated:
+        every_head = self._engine.validation_outputs()
+        outputs, labels = self._engine.encoding.scored(every_head), self._split.labels
+        called = outputs[:, 0] > self._threshold if outputs.shape[1] == 1 else outputs.argmax(1)
+        right, sizes = called == labels, np.bincount(labels)
+        recalls = np.bincount(labels, right)[sizes > 0] / sizes[sizes > 0]
+        ours = {"val_accuracy": float(right.mean()), "val_balanced_accuracy": float(recalls.mean())}
+        with_views = {}
+        if isinstance(self._recipe, BuiltInRecipe):
+            with np.errstate(invalid="ignore"):  # a trial that diverges gives NaN
+                losses = np.logaddexp.reduce(outputs, axis=1) - outputs[range(len(labels)), labels]
+            ours = {"val_loss": float(losses.mean(dtype=np.float64))} | ours
+        elif self.has_views and self._engine.model.compiled:
+            with_views = self._as_compiled(every_head)
+        probe = Probe(self._split.take(self._probed), outputs[self._probed], ours["val_accuracy"])
+        return Validated(ours, with_views, probe)
+
+    @cached_property
+    def _threshold(self) -> float:
+        return 0 if output_kind(self._engine.model, self._engine.encoding) == "logits" else 0.5
+
+    def _as_compiled(self, outputs: object) -> dict[str, float]:
+        model, labels = self._engine.model, self._engine.encoding.labels(self._split.labels)
+        truth, output = keras.tree.map_structure(keras.ops.convert_to_tensor, (labels, outputs))
+        model.reset_metrics()
+        loss = model.compute_loss(None, truth, output, training=False)
+        found = model.compute_metrics(None, truth, output) | {"loss": loss}
+        return {f"val_{name}": value for name, value in found.items()}

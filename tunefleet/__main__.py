@@ -1,0 +1,3 @@
+from tunefleet.cli.commands import main
+
+main(prog_name="tunefleet")

@@ -1,0 +1,277 @@
+"""Plans and results as plain text."""
+
+from __future__ import annotations
+
+import json
+import math
+import shlex
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cluster.analysis.wording import score, shown
+from trainables.credentials import without_login
+
+if TYPE_CHECKING:
+    from cluster.config.schema import Objective
+    from cluster.study import Diagnoses, Exported, Outcome, Plan, RateTest, Result, Status, Verdict
+
+_LEADERS = 10
+
+
+def printable(text: str) -> str:
+    """Users' text must not drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def command(*words: str) -> str:
+    return printable(shlex.join(["tunefleet", *words]))
+
+
+def value(item: Any) -> str:
+    return printable(shown(item))
+
+
+def scored(result: Result) -> str:
+    spread = "" if result.spread is None else f" ± {result.spread:.2g}"
+    return score(result.score) + spread
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+    )
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def table(results: Sequence[Result], objective: Objective, ranks: Iterable[int]) -> str:
+    names = list({name: None for result in results for name in result.params})
+    if len(results) > 1:  # a parameter that never differs would only widen the table
+        names = [
+            n
+            for n in names
+            if any(r.params.get(n, ...) != results[0].params.get(n, ...) for r in results)
+        ]
+    rows = [["rank", "trial", "status", "epochs", *map(printable, [objective.metric, *names])]]
+    for rank, result in zip(ranks, results, strict=False):
+        place = "-" if result.score is None else str(rank)
+        params = [value(result.params[name]) if name in result.params else "" for name in names]
+        rows.append(
+            [
+                place,
+                str(result.trial),
+                result.status,
+                str(result.epochs),
+                scored(result),
+                *params,
+            ]
+        )
+    return columns(rows)
+
+
+def leaderboard(results: Sequence[Result], objective: Objective, top: int | None = None) -> str:
+    lines = [table(results[:top], objective, range(1, len(results) + 1))]
+    mishaps = Counter((r.status, r.reason) for r in results if r.status in ("failed", "diverged"))
+    lines += [
+        printable(f"{count} {status}: {why}") for (status, why), count in mishaps.most_common(5)
+    ]
+    return "\n".join(lines)
+
+
+def as_json(results: Sequence[Result]) -> str:
+    return "[" + ",\n ".join(json.dumps(vars(result)) for result in results) + "]"
+
+
+def _short(location: str) -> str:
+    path = Path(location)
+    inside = path.is_relative_to(Path.cwd())
+    short = str(path.relative_to(Path.cwd())) if inside else location
+    return f"./{short}" if short.startswith(("-", "~")) else short
+
+
+def outcome(ended: Outcome) -> str:
+    objective, winner = ended.config.objective, ended.results[0]
+    lines = [
+        leaderboard(ended.results, objective, _LEADERS),
+        "",
+        f"Winner: trial {winner.trial} of {len(ended.results)}, with {printable(objective.metric)} "
+        f"{scored(winner)} after epoch {winner.best_epoch}",
+    ]
+    if ended.test_accuracy is not None:
+        lines.append(f"Test accuracy: {ended.test_accuracy:.4f}")
+    elif ended.awaits_test:
+        lines.append("The winner has no test score yet; the same command tries again")
+    elif ended.config.model:
+        lines.append("The data has no test split, so the winner has no test score")
+    if ended.confirmed is not None:
+        lines.append(f"Confirmed on fresh seeds: trial {ended.confirmed}, which the export takes")
+    study, output = _short(ended.study), "model.keras" if ended.config.model else "checkpoint"
+    lines += ["", *_diagnoses(ended.diagnoses), f"See more with: {command('report', study)}"]
+    return "\n".join([*lines, f"Export it with: {command('export', study, '-o', output)}"])
+
+
+def _diagnoses(diagnoses: Diagnoses) -> list[str]:
+    notes = [f"{d.headline}. {d.evidence} {d.next_step}" for d in diagnoses.found]
+    if diagnoses.unjudged:
+        notes.append(f"Too little evidence to judge {'; '.join(diagnoses.unjudged)}.")
+    style: dict[str, Any] = {"initial_indent": "- ", "subsequent_indent": "  "}
+    wrapped = [textwrap.fill(printable(n), 100, break_on_hyphens=False, **style) for n in notes]
+    return [*wrapped, ""] if wrapped else []
+
+
+def verdict(found: Verdict) -> str:
+    rows = [
+        ["rank", "trial", f"mean {printable(found.objective.metric)}", "95% interval", "each seed"]
+    ]
+    for rank, row in enumerate(found.standings, 1):
+        margin = "-" if row.margin is None else f"± {row.margin:.2g}"
+        each = " ".join(map(score, row.scores))
+        rows.append([str(rank), str(row.trial), score(row.mean), margin, each])
+    clarity = {
+        True: ", by more than the seeds vary",
+        False: ", but the seeds do not tell it from the runner-up; more --seeds may",
+        None: "",
+    }
+    lines = [
+        columns(rows),
+        "",
+        f"Winner: trial {found.standings[0].trial}{clarity[found.is_clear]}",
+    ]
+    if unstable := [str(row.trial) for row in found.standings if None in row.scores]:
+        lines.append(f"Ranked lower for diverging on some seeds: trial {', '.join(unstable)}")
+    if found.test_accuracy is not None:
+        lines.append(f"Test accuracy of its best seed: {found.test_accuracy:.4f}")
+    return "\n".join([*lines, "`tunefleet export` now takes the model of the winner's best seed"])
+
+
+def exported(made: Exported, output: str) -> str:
+    about, metric = made.about, made.about["objective"]["metric"]
+    how = {"search": "", "refit": ", refitted,", "continued": ", trained further,"}
+    figures = {metric: about["metrics"].get(metric), "test accuracy": about["test_accuracy"]}
+    scores = "".join(f", {name} {score(n)}" for name, n in figures.items() if n is not None)
+    wrote = (
+        f"Wrote {output} and {_short(str(made.description))}: trial {about['trial']}"
+        f"{how[about['training']]} after epoch {about['epoch']}{scores}"
+    )
+    return "\n".join(map(printable, [*made.summary.splitlines(), wrote]))
+
+
+def status(now: Status) -> str:
+    counts = Counter(result.status for result in now.results)
+    seen = f"its driver on {now.host} was last seen {duration(now.seconds_since_seen)} ago"
+    advice = "" if now.state in ("running", "finished") else "; run it again to continue"
+    tally = [f"{len(now.results)} of {now.trials} begun", *(f"{n} {s}" for s, n in counts.items())]
+    rows = [
+        ("state", f"{now.state}; {seen}{advice}"),
+        ("trials", ", ".join(tally)),
+        ("epochs", str(sum(result.epochs for result in now.results))),
+    ]
+    for best in (result for result in now.results[:1] if result.score is not None):
+        params = "".join(f", {name} {value(item)}" for name, item in best.params.items())
+        rows.append(
+            ("leader", f"trial {best.trial}, {now.objective.metric} {score(best.score)}{params}")
+        )
+    if now.seconds_left is not None:
+        rows.append(("time left", f"about {duration(now.seconds_left)}"))
+    for worker, result in sorted(now.workers.items()):
+        rows.append(("worker", f"{worker}: trial {result.trial}, epoch {result.epochs + 1}"))
+    return columns([list(map(printable, row)) for row in rows])
+
+
+def _pixels(checked: Plan) -> str:
+    config, findings = checked.config, checked.findings
+    if "normalization" in config.space and "normalization" not in findings.declared:
+        return f"as space.normalization says: {config.space['normalization']}"
+    if findings.normalizations == ["none"]:
+        return "0-255, since the model scales them itself (normalization: none)"
+    if "none" in findings.normalizations:
+        return "0-255 for the models that scale them themselves, and 0-1 for the others"
+    return "0-1 (normalization: unit)"
+
+
+def plan(checked: Plan) -> str:
+    config, search, data = checked.config, checked.config.search, checked.data
+    rows = [
+        (
+            "study",
+            _short(config.location) + (" (exists; run continues it)" if checked.continues else ""),
+        )
+    ]
+    if config.data:
+        about = "not downloaded yet"
+        if data:
+            about = (
+                f"{data.train} training, {data.validation} validation and {data.test} test images, "
+                f"{'x'.join(map(str, data.shape.image))}, {len(data.shape.class_names)} classes"
+            )
+        rows.append(("data", f"{_short(config.data.path or config.data.dataset or '')}: {about}"))
+    if data:
+        names = data.shape.class_names
+        rows.append(("classes", ", ".join(names[:20]) + ", ..." * (len(names) > 20)))
+    if config.model:
+        rows.append(("model", f"{_short(config.model)}, in {checked.findings.precision}"))
+        rows.append(("pixels", _pixels(checked)))
+    else:
+        rows.append(("trainable", _short(config.trainable or "")))
+    rungs = f"after epoch {', '.join(map(str, checked.rungs))}" if checked.rungs else "none"
+    shares = checked.shares
+    each = f"{shares.cpus} CPU and {shares.gpus:g} GPU"
+    rows += [
+        ("objective", f"{config.objective.mode} {config.objective.metric}"),
+        (
+            "search",
+            f"{checked.trials} trials, sampler {search.sampler}, scheduler {search.scheduler}",
+        ),
+        (
+            "rungs",
+            f"{rungs}; survivors train to {search.max_epochs}",
+        ),
+        ("epochs", f"about {checked.epochs} planned, at most {checked.trials * search.max_epochs}"),
+        *([("trainings", f"{config.trainings} for each trial")] if config.trainings > 1 else []),
+        (
+            "workers",
+            f"{shares.workers} on {config.backend}, each with {each}",
+        ),
+        *([("time limit", f"{search.time_limit:g} s")] if search.time_limit else []),
+        ("space", "" if checked.space.domains else "empty: every parameter has its default"),
+    ]
+    for name, domain in checked.space.domains.items():
+        conditions = [
+            f"{key} is {' or '.join(map(value, values))}" for key, values in domain.when.items()
+        ]
+        reader = checked.space.conditions.get(name)
+        conditions += [reader.text] if reader and checked.space.depends_on_others(name) else []
+        rows.append(
+            (
+                f"  {name}",
+                str(domain) + (f" (when {' and '.join(conditions)})" if conditions else ""),
+            )
+        )
+    return columns([[printable(without_login(cell)) for cell in row] for row in rows])
+
+
+def rate_test(found: RateTest) -> str:
+    points = list(zip(found.rates, found.losses, strict=True))
+    sampled = points[:: -max(1, len(points) // 30)][::-1]
+    nearest = min((rate for rate, _ in sampled), key=lambda r: abs(math.log(r / found.suggested)))
+    low, span = min(found.losses), 1.2 * (found.losses[0] - min(found.losses))
+    rows = [("rate", "loss", "")]
+    for rate, loss in sampled:
+        bar = "#" * (1 + round(49 * min(1, (loss - low) / span)))
+        rows.append((f"{rate:.1e}", f"{loss:.4g}", bar + "  <- suggested" * (rate == nearest)))
+    least, most = found.range
+    tested = ", ".join(f"{printable(name)} {value(item)}" for name, item in found.params.items())
+    return (
+        f"{columns(rows)}\n\nTested with {tested or 'the defaults'}\n"
+        f"Suggested rate: {found.suggested:g}\nPaste into space:\n"
+        f"  {printable(found.name)}: {{min: {least:g}, max: {most:g}, log: true}}"
+    )
