@@ -12,6 +12,7 @@ from cluster.search.samplers.sampler import draw
 from cluster.search.schedulers.halving import Stopping
 from cluster.search.schedulers.table import rung_epochs
 from cluster.store.directory import Store
+from cluster.store.ranking import Ranking
 from cluster.store.records import DataSummary, Epoch, Findings, Heartbeat, Run, Trial
 from trainables.data.images import DataShape
 
@@ -87,7 +88,7 @@ def write(
             when = {"seconds": 1, "ended": clocks[worker], "attempt": "000001-000001-000000"}
             record = Epoch.model_validate({"metrics": found, "worker": f"host:{worker}", **when})
             trial = trial.but(epochs=[*trial.epochs, record])
-            gain = trial.gain(config.objective, epoch)
+            gain = Ranking(config.objective).gain(trial, epoch)
             if None in found.values():
                 trial = trial.but(status="diverged", reason=f"loss was not finite in epoch {epoch}")
             elif epoch == config.search.max_epochs:

@@ -1,8 +1,10 @@
-"""Prints docs/parameters.md from the declarations in trainables/parameters.py."""
+"""Prints docs/parameters.md from the declarations in trainables/models."""
 
 import json
 
-from trainables.models.parameters import DENSE, LAYERS, LOOP, MODELS, OPTIMIZATION, Parameter
+from trainables.models.parameters import Parameter, Parameters
+from trainables.models.shared_parameters import DENSE, LAYERS, LOOP, OPTIMIZATION
+from trainables.models.table import MODELS
 
 _HEAD = """\
 # Built-in parameters
@@ -37,22 +39,6 @@ These models report `loss`, `accuracy`, `val_loss`, `val_accuracy` and `val_bala
 which is the mean of the classes' recalls. The losses are plain cross-entropy, without label
 smoothing or penalties, so that they can be compared between trials.
 """
-_ABOUT = {
-    "mlp": "The flattened image, then dense layers. With no hidden layer, it reads neither\n"
-    "`activation` nor `batch_norm`. Muon, which leaves the last layer to Adam, is then Adam: it\n"
-    "reads neither `muon_scale` nor `momentum`, and a study of such trials alone is refused.",
-    "cnn": "Blocks of convolutions, each ending in a pooling, and then dense layers. A trial\n"
-    "whose image shrinks to nothing fails, with that reason, and the study goes on.",
-    "fast_cnn": "A frozen whitening layer; blocks of convolution, batch norm and activation, with\n"
-    "a pooling after each block's first convolution; global max pooling; and a linear head. It\n"
-    "follows Keller Jordan's airbench (arXiv 2404.00498). Pooling is skipped below 6x6. `width_N`\n"
-    "and `convs_per_block_N` set the Nth block alone. The whitening layer is fitted after\n"
-    "`normalization`, so `unit`, `symmetric` and `none` give the same model, but for rounding.\n\n"
-    "Muon resets the norm of each convolution's kernel at every step. `weight_decay` lowers that\n"
-    "norm, by `rate * weight_decay` of itself a step, until the steps make up for it. As in any\n"
-    "layer that feeds batch norm, a smaller kernel is then turned further by each step. `l1` and\n"
-    "`l2` change the direction of those kernels' steps, but cannot lower their norm.",
-}
 
 
 def _default(parameter: Parameter) -> str:
@@ -64,29 +50,37 @@ def _table(names: list[str], models: list[str]) -> str:
     defaults = ["Default"] if len(models) == 1 else [f"`{model}`" for model in models]
     rows = [["Name", "Values", *defaults, "Meaning"], ["---"] * (3 + len(models))]
     for name in names:
-        declared = [MODELS[model].declared[name] for model in models]
+        declared = [MODELS[model].parameters.declared[name] for model in models]
         reader = declared[-1].read_when
         meaning = declared[0].help + (f". Read when {reader.text}" if reader else "")
         rows.append([f"`{name}`", declared[0].allowed, *map(_default, declared), meaning])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
+def _has_all(parameters: Parameters, group: tuple[Parameter, ...]) -> bool:
+    return all(parameter.name in parameters.declared for parameter in group)
+
+
 def page() -> str:
-    everyone = list(MODELS)
     shared = {
-        "Layers": (LAYERS, everyone),
-        "Dense layers and normalisation": (DENSE, ["mlp", "cnn"]),
-        "Optimisation": (OPTIMIZATION, everyone),
-        "The loop, also for your own models": (LOOP, everyone),
+        "Layers": LAYERS,
+        "Dense layers and normalisation": DENSE,
+        "Optimisation": OPTIMIZATION,
+        "The loop, also for your own models": LOOP,
     }
-    common = {parameter.name for group, _ in shared.values() for parameter in group}
+    readers = {
+        title: [name for name, model in MODELS.items() if _has_all(model.parameters, group)]
+        for title, group in shared.items()
+    }
     sections = [_HEAD]
-    for model, parameters in MODELS.items():
+    for model, described in MODELS.items():
+        parameters = described.parameters
+        common = {p.name for title in shared if model in readers[title] for p in shared[title]}
         own = [name for name in parameters.declared if name not in common]
         table = f"\n{_table(own, [model])}\n" if own else ""
-        sections.append(f"## {model}\n\n{_ABOUT[model]}\n{table}")
-    for title, (group, models) in shared.items():
-        sections.append(f"## {title}\n\n{_table([p.name for p in group], models)}\n")
+        sections.append(f"## {model}\n\n{described.about}\n{table}")
+    for title, group in shared.items():
+        sections.append(f"## {title}\n\n{_table([p.name for p in group], readers[title])}\n")
     return "\n".join([*sections, _TAIL])
 
 

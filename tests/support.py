@@ -161,7 +161,13 @@ class InProcess:
             from cluster.backends.ray_tune.schedulers import scheduler_for
         else:
             scheduler_for = SCHEDULERS[search.scheduler]
-        dispatcher = Dispatcher(context.store, context.run, scheduler_for(search))
+        dispatcher = Dispatcher(
+            context.store,
+            context.run,
+            scheduler_for(search),
+            context.task.space(context.run.findings.declared),
+            context.task.declares_parameters,
+        )
         busy, steps = [], 0
         while not dispatcher.is_over():
             while len(busy) < context.run.workers and (n := dispatcher.next_trial()) is not None:

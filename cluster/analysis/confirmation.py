@@ -6,9 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from cluster.analysis.ranking import ranked
-from cluster.config.schema import Objective
 from cluster.store.directory import Store
+from cluster.store.ranking import Ranking
 from cluster.store.records import Run, Trial
 from trainables.locations import below
 
@@ -24,10 +23,10 @@ class Confirmed:
     margin: float | None  # half the width of the mean's 95% interval
 
     @classmethod
-    def of(cls, number: int, seeds: list[Trial], objective: Objective) -> "Confirmed":
+    def of(cls, number: int, seeds: list[Trial], ranking: Ranking) -> "Confirmed":
         from scipy.special import stdtrit
 
-        scores = [trial.score(objective) for trial in seeds]
+        scores = [ranking.score(trial) for trial in seeds]
         known = [score for score in scores if score is not None]
         margin = None
         if len(known) > 1:
@@ -46,15 +45,18 @@ class Confirmation:
 
     @classmethod
     def of(cls, store: Store, run: Run, trials: list[Trial]) -> "Confirmation":
-        objective, seeds = run.config.objective, defaultdict(list)
+        ranking, seeds = run.ranking, defaultdict(list)
         for trial in trials:
             seeds[trial.origin or 0].append(trial)
         # One that diverges on some seeds is no safe choice, whatever the others score.
         standings = sorted(
-            (Confirmed.of(number, group, objective) for number, group in seeds.items()),
-            key=lambda c: (c.scores.count(None) / len(c.scores), -objective.gain(c.mean or 0)),
+            (Confirmed.of(number, group, ranking) for number, group in seeds.items()),
+            key=lambda c: (
+                c.scores.count(None) / len(c.scores),
+                -ranking.objective.gain(c.mean or 0),
+            ),
         )
-        best = (ranked(seeds[standing.trial], objective)[0] for standing in standings)
+        best = (ranking.best_first(seeds[standing.trial])[0] for standing in standings)
         return cls(store, run, standings, [trial for trial in best if trial.has_score])
 
     @property

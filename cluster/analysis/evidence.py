@@ -8,11 +8,12 @@ from typing import Any
 
 from cluster.analysis import confirmation
 from cluster.analysis.confirmation import Confirmation
-from cluster.analysis.ranking import ranked
 from cluster.config.space.domains import Domain, Range, identity
 from cluster.store.directory import Store
 from cluster.store.records import Run, Trial, Winner
-from trainables.models.parameters import LOOP, MODELS, Parameter, Parameters
+from cluster.worker.tasks.table import task_of
+from cluster.worker.tasks.task import Task
+from trainables.models.parameters import Parameter
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,11 @@ class Evidence:
     def of(cls, store: Store, trials: list[Trial] | None = None) -> "Evidence":
         run = store.require_run()
         every = store.trials(run.since).values() if trials is None else trials
-        return cls(store, run, ranked(every, run.config.objective))
+        return cls(store, run, run.ranking.best_first(every))
+
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.run.config)
 
     @cached_property
     def scored(self) -> list[Trial]:
@@ -86,15 +91,14 @@ class Evidence:
     def examined(self) -> Winner | None:
         """What `run` or `confirm` found out about the winner's model when it ended."""
         store, trial = self.winner
-        return store.winner(trial, trial.best_epoch(self.run.config.objective) or 0)
+        return store.winner(trial, self.run.ranking.best_epoch(trial) or 0)
 
     @cached_property
     def axes(self) -> list[Axis]:
         config, domains = self.run.config, dict(self.run.findings.declared)
         for trial in self.trials:
             domains |= {name: d for name, d in trial.declared.items() if name not in domains}
-        ours = Parameters(*(p for p in LOOP if config.has_builder and p.name not in domains))
-        known = MODELS.get(config.model or "", ours)
+        known = self.task.parameters(domains)
         axes = (Axis(name, d, known.find(name)) for name, d in (domains | config.space).items())
         return [axis for axis in axes if self._varies(axis)]
 
@@ -123,11 +127,11 @@ class Evidence:
 
     def gains_at(self, epoch: int) -> list[tuple[Trial, float]]:
         """Each trial that got this far, with its best so far; -inf if it diverged."""
-        objective = self.run.config.objective
+        ranking = self.run.ranking
         return [
             (
                 trial,
-                max(trial.gain(objective, n + 1) for n in range(min(epoch, len(trial.epochs))))
+                max(ranking.gain(trial, n + 1) for n in range(min(epoch, len(trial.epochs))))
                 if trial.has_score
                 else -math.inf,
             )
@@ -148,10 +152,10 @@ class Evidence:
     def noise(self) -> float | None:
         """The standard error of the leader's score, where it can be known."""
         config, leader = self.run.config, self.scored[0]
-        metric, spread = config.objective.metric, leader.spread(config.objective)
+        metric, spread = config.objective.metric, self.run.ranking.spread(leader)
         known = [None if spread is None else spread / math.sqrt(config.trainings)]
         if metric.startswith("val") and metric.endswith(("accuracy", "acc")):
-            known.append(self.accuracy_noise(leader.score(config.objective) or 0))
+            known.append(self.accuracy_noise(self.run.ranking.score(leader) or 0))
         elif metric == "val_loss" and self.examined:
             known.append(self.examined.loss_noise)
         return max((error for error in known if error is not None), default=None)

@@ -3,8 +3,8 @@
 import time
 from dataclasses import dataclass
 
+from cluster.analysis.leaderboard import Result, leaderboard
 from cluster.analysis.progress import ProgressReader
-from cluster.analysis.ranking import Result, leaderboard
 from cluster.config.schema import Objective
 from cluster.store.claim import LEASE_SECONDS
 from cluster.store.directory import Store
@@ -36,15 +36,15 @@ class Status:
         run = store.require_run()
         snapshot = ProgressReader(store, run, {}).snapshot(whole=True)
         state, silence = state_of(store, run)
-        objective, live = run.config.objective, state == "running"
+        ranking, live = run.ranking, state == "running"
         busy = [trial for trial in snapshot.trials if live and trial.status == "running"]
         return cls(
             state=state,
             host=run.host,
             seconds_since_seen=silence,
-            objective=objective,
+            objective=ranking.objective,
             trials=max(run.trials, len(snapshot.trials)),
-            results=leaderboard(snapshot.trials, objective),
-            workers={trial.worker or "": Result.of(trial, objective) for trial in busy},
+            results=leaderboard(snapshot.trials, ranking),
+            workers={trial.worker or "": Result.of(trial, ranking) for trial in busy},
             seconds_left=snapshot.seconds_left if live else None,
         )

@@ -6,11 +6,10 @@ from typing import Any
 from cluster.analysis.diagnoses import diagnose
 from cluster.analysis.evidence import Evidence
 from cluster.config import loading, writing
-from cluster.config.space.conditions import Space
 from cluster.config.space.domains import Choice, Domain
+from cluster.worker.tasks.table import task_of
 from trainables.credentials import without_login
 from trainables.errors import InputError
-from trainables.models.parameters import MODELS
 
 
 def suggest(evidence: Evidence) -> str:
@@ -51,9 +50,9 @@ def suggest(evidence: Evidence) -> str:
 def _can_run(plain: dict[str, Any]) -> bool:
     """A change may clash with another key, such as a `when` that names a value now gone."""
     try:
-        config = loading.load(plain, {})
-        if not config.has_builder:
-            Space(config.space, MODELS.get(config.model or "")).require_reachable()
+        task = task_of(loading.load(plain, {}))
+        if not task.declares_parameters:
+            task.space({}).require_reachable()
     except InputError:
         return False
     return True

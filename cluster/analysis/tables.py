@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cluster.analysis.ranking import Result
+from cluster.analysis.leaderboard import Result
 
 _OWN = {
     "trial": pa.int64(),

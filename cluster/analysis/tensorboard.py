@@ -37,7 +37,7 @@ def _events(run: Run, trial: Trial) -> list[Any]:
     for number, epoch in enumerate(trial.epochs, 1):
         scalars = dict(epoch.metrics)
         if number == len(trial.epochs):
-            scalars.setdefault("score", trial.score(run.config.objective))
+            scalars.setdefault("score", run.ranking.score(trial))
         values = [Summary.Value(tag=t, simple_value=v) for t, v in scalars.items() if v is not None]
         events.append(Event(wall_time=epoch.ended, step=number, summary=Summary(value=values)))
     return events

@@ -13,7 +13,8 @@ from cluster.config.schema import Config
 from cluster.config.space import builtin
 from cluster.config.space.domains import Choice, Range
 from trainables.errors import InputError, suggestion
-from trainables.models.parameters import METRICS, MODELS
+from trainables.models.shared_parameters import METRICS
+from trainables.models.table import MODELS
 
 _TEXT_KEYS = {"name", "storage", "model", "trainable", "data.path", "search.warm_start"}
 _SECTIONS: dict[str, type[BaseModel]] = {
@@ -129,8 +130,10 @@ def _conform(config: Config) -> Config:
     if (metric := config.objective.metric) not in (*METRICS, "acc", "val_acc"):
         hint = f"choose from {', '.join(METRICS)}"
         raise InputError(f"objective.metric: {config.model} does not report {metric}; {hint}")
-    builtin.require_known(config.space, MODELS[config.model], config.model)
-    return config.model_copy(update={"space": builtin.conform(config.space, MODELS[config.model])})
+    builtin.require_known(config.space, MODELS[config.model].parameters, config.model)
+    return config.model_copy(
+        update={"space": builtin.conform(config.space, MODELS[config.model].parameters)}
+    )
 
 
 def _explain(problem: ErrorDetails) -> str:

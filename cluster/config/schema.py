@@ -9,7 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 from cluster.config.space.domains import Domain, Section
 from trainables.errors import suggestion
 from trainables.locations import below
-from trainables.models.parameters import APPLICATIONS, METRICS, MODELS
+from trainables.models.shared_parameters import METRICS
+from trainables.models.table import APPLICATIONS, MODELS
 
 MOST_TRIALS = 1_000_000
 MOST_REPEATS = 100
@@ -213,11 +214,6 @@ class Config(Section):
     @property
     def data_path(self) -> str | None:
         return self.data.path if self.data else None
-
-    @property
-    def has_builder(self) -> bool:
-        """Whether the model is a keras-tuner builder, which declares parameters as it runs."""
-        return self.model is not None and self.model not in MODELS
 
     @property
     def location(self) -> str:

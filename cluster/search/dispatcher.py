@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from itertools import count
 from typing import Any
 
+from cluster.config.space.conditions import Space
 from cluster.errors import TrialsFailedError
 from cluster.search.failures import Streak
 from cluster.search.samplers.sampler import Sampler
@@ -21,11 +22,19 @@ RETRIES = 3  # for a trial whose workers keep dying within one epoch
 class Dispatcher:
     """A trial that has not ended is ready, running, or waiting at a rung for its verdict."""
 
-    def __init__(self, store: Store, run: Run, rules: Scheduler) -> None:
+    def __init__(
+        self,
+        store: Store,
+        run: Run,
+        rules: Scheduler,
+        space: Space,
+        declares_parameters: bool = False,
+    ) -> None:
         self._store, self._run, self._scheduler = store, run, rules
-        self._objective, self._search = run.config.objective, run.config.search
+        self._ranking, self._search = run.ranking, run.config.search
         self._rung_epochs = rung_epochs(self._search)
-        self._sampler = Sampler(run)
+        self._sampler = Sampler(run, space)
+        self._declares_parameters = declares_parameters
         self._trials: dict[int, Trial] = {}
         self._ready: deque[int] = deque()
         self._running: set[int] = set()
@@ -151,7 +160,7 @@ class Dispatcher:
         self._reported[trial.number] = rung + 1
         if not trial.ended and len(trial.epochs) == epoch > trial.passed:
             self._waiting[trial.number] = rung
-        self._apply(self._scheduler.report(trial.number, rung, trial.gain(self._objective, epoch)))
+        self._apply(self._scheduler.report(trial.number, rung, self._ranking.gain(trial, epoch)))
 
     def _apply(self, decisions: Iterable[Decision]) -> None:
         for number, rung, continues in decisions:
@@ -171,7 +180,7 @@ class Dispatcher:
             if params is None:
                 self._used_up = True
                 break
-            proposal = params if self._run.config.has_builder else None
+            proposal = params if self._declares_parameters else None
             trial = Trial(number=number, cohort=self._cohorts, params=params, proposal=proposal)
             self._store.add_trial(self._run.number, trial)
             members.append(self._learn(trial).number)
@@ -184,8 +193,8 @@ class Dispatcher:
         """No more trials will come. The best that may yet win goes on, and else all stop."""
         completed = [trial for trial in self._trials.values() if trial.status == "completed"]
         for trial in self._waiting_in_order():
-            epoch, gain = len(trial.epochs), trial.gain(self._objective, len(trial.epochs))
-            if all(gain > t.gain(self._objective, min(epoch, len(t.epochs))) for t in completed):
+            epoch, gain = len(trial.epochs), self._ranking.gain(trial, len(trial.epochs))
+            if all(gain > self._ranking.gain(t, min(epoch, len(t.epochs))) for t in completed):
                 self._apply([Decision(trial.number, self._waiting[trial.number], True)])
                 return
         self._apply([Decision(number, at, False) for number, at in self._waiting.items()])
@@ -202,7 +211,7 @@ class Dispatcher:
 
     def _waiting_in_order(self) -> list[Trial]:
         def standing(trial: Trial) -> tuple[int, float]:
-            return len(trial.epochs), trial.gain(self._objective, len(trial.epochs))
+            return len(trial.epochs), self._ranking.gain(trial, len(trial.epochs))
 
         return sorted((self._trials[n] for n in self._waiting), key=standing, reverse=True)
 
@@ -217,7 +226,7 @@ class Dispatcher:
     def _learn(self, trial: Trial) -> Trial:
         self._trials[trial.number] = trial
         self._sampler.tell(trial)
-        self._scheduler.observe(trial.number, trial.gains(self._objective))
+        self._scheduler.observe(trial.number, self._ranking.gains(trial))
         return trial
 
     def _refresh(self, number: int) -> Trial:
@@ -228,7 +237,7 @@ class Dispatcher:
         attempt = Attempt(self._store, self._run.number, number)
         before = attempt.trial
         attempt.begin(lambda trial: trial if trial.ended else trial.but(worker=None, **changes))
-        checkpoints.discard(self._store, before, attempt.trial, self._objective)
+        checkpoints.discard(self._store, before, attempt.trial, self._ranking)
         return self._learn(attempt.trial)
 
     def _retire(self, trial: Trial) -> None:
@@ -236,7 +245,7 @@ class Dispatcher:
         self._leaders = checkpoints.leaders(contenders, self._run.config)
         for loser in contenders:
             if not loser.is_open and all(loser is not leader for leader in self._leaders):
-                checkpoints.discard(self._store, loser, None, self._objective)
+                checkpoints.discard(self._store, loser, None, self._ranking)
         if self._streak.is_alarming(min(self._running, default=math.inf)):
             for failed in self._streak.trials:
                 attempt = Attempt(self._store, self._run.number, failed.number)

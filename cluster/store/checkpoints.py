@@ -1,14 +1,17 @@
 """Checkpoints: one zip file for a trial's state after an epoch."""
 
 import io
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from cluster.config.schema import Config, Objective
+from cluster.config.schema import Config
 from cluster.store.directory import Store
+from cluster.store.ranking import Ranking
 from cluster.store.records import Trial
+from trainables.training.repeats import places
 
 
 def name_of(trial: Trial, epoch: int) -> str:
@@ -38,29 +41,39 @@ def unpack(store: Store, trial: Trial, epoch: int, directory: Path) -> bool:
     return intact
 
 
-def useful(trial: Trial, objective: Objective) -> set[str]:
+def copy_first_training(
+    source: Store, trial: Trial, target: Store, copy: Trial, epoch: int
+) -> None:
+    """Give `copy` the checkpoint of the trial's first repeat and fold, if that is intact."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if unpack(source, trial, epoch, Path(scratch)):
+            first = places(Path(scratch), max(1, len(trial.epochs[epoch - 1].each)))[0]
+            target.files.write(name_of(copy, epoch), pack(first))
+
+
+def useful(trial: Trial, ranking: Ranking) -> set[str]:
     """The best epoch's, to export, and while the trial may go on, the last epoch's."""
     trial = trial.but(status="paused") if trial.status == "failed" else trial  # it may be retried
-    epochs = {trial.best_epoch(objective), None if trial.ended else len(trial.epochs)}
+    epochs = {ranking.best_epoch(trial), None if trial.ended else len(trial.epochs)}
     return {name_of(trial, epoch) for epoch in epochs if epoch}
 
 
-def discard(store: Store, before: Trial, after: Trial | None, objective: Objective) -> None:
+def discard(store: Store, before: Trial, after: Trial | None, ranking: Ranking) -> None:
     """Delete what a committed change has made useless; with no `after`, all of the trial's."""
-    for name in useful(before, objective) - (useful(after, objective) if after else set()):
+    for name in useful(before, ranking) - (useful(after, ranking) if after else set()):
         store.files.delete(name)
 
 
 def leaders(trials: Iterable[Trial], config: Config) -> list[Trial]:
     """The ended trials that keep a checkpoint."""
-    ended = sorted((t for t in trials if t.ended), key=lambda t: t.standing(config.objective))
+    ended = Ranking(config.objective).best_first(trial for trial in trials if trial.ended)
     return ended[: config.search.keep_checkpoints]
 
 
 def sweep(store: Store, trials: list[Trial], config: Config) -> None:
     """Delete what kills have left behind. No worker may be running."""
     kept = [*leaders(trials, config), *(trial for trial in trials if trial.is_open)]
-    wanted = {name for trial in kept for name in useful(trial, config.objective)}
+    wanted = {name for trial in kept for name in useful(trial, Ranking(config.objective))}
     for name in (f"checkpoints/{name}" for name in store.files.names("checkpoints")):
         if name not in wanted and name.endswith((".zip", ".partial")):
             store.files.delete(name)

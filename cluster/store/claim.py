@@ -1,12 +1,14 @@
 """One driver for a study: a file lock on the same host, and a lease across hosts."""
 
 import hashlib
+import os
 import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -23,6 +25,16 @@ def lock_name(store: Store) -> str:
     """Empty for a study on disk, which holds its own lock."""
     key = hashlib.sha256(store.files.root.encode()).hexdigest()[:20]
     return "" if store.files.local else str(cache_root() / "locks" / key)
+
+
+def this_driver(store: Store) -> dict[str, Any]:
+    """The fields of a Run that tell a later driver who has claimed the study."""
+    return {
+        "started": time.time(),
+        "host": socket.gethostname(),
+        "lock": lock_name(store),
+        "pid": os.getpid(),
+    }
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """What the store holds about runs, trials and the winner."""
 
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -10,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from cluster.config.schema import Config, Objective
 from cluster.config.space.domains import Domain
 from cluster.config.space.grid import Branch
+from cluster.store.ranking import Ranking
 from trainables.builders.traits import BuilderTraits
 from trainables.data.images import DataShape
 
@@ -28,7 +28,7 @@ class Epoch(Record):
     attempt: str
     # With repeats or folds, `metrics` is the mean of these.
     each: list[dict[str, float | None]] = []
-    scored: bool = True  # False before the last, if the objective is known only when `fit` returns
+    scored: bool = True  # False if it cannot be the best, as when its objective is not known
 
     @property
     def of_export(self) -> dict[str, float | None]:
@@ -78,35 +78,6 @@ class Trial(Record):
         is_scored = bool(self.epochs) and self.epochs[-1].scored
         return is_scored and self.status not in ("diverged", "failed")
 
-    def gain(self, objective: Objective, epoch: int) -> float:
-        """The objective at an epoch, signed so that higher is better."""
-        value = self.epochs[epoch - 1].metrics.get(objective.metric)
-        return float("-inf") if value is None else objective.gain(value)
-
-    def gains(self, objective: Objective) -> list[float]:
-        """At each epoch, if it has a score."""
-        epochs = range(1, len(self.epochs) + 1) if self.has_score else ()
-        return [self.gain(objective, epoch) for epoch in epochs]
-
-    def best_epoch(self, objective: Objective) -> int | None:
-        gains = self.gains(objective)
-        return gains.index(max(gains)) + 1 if gains else None
-
-    def score(self, objective: Objective) -> float | None:
-        best = self.best_epoch(objective)
-        return self.epochs[best - 1].metrics[objective.metric] if best else None
-
-    def spread(self, objective: Objective) -> float | None:
-        """The standard deviation of the score over repeats and folds."""
-        best = self.best_epoch(objective)
-        each = self.epochs[best - 1].each if best else []
-        return statistics.stdev(one[objective.metric] or 0 for one in each) if each else None
-
-    def standing(self, objective: Objective) -> tuple[float, int, int]:
-        """Sorts best first. Of equal scores, the trial that trained longer is the better known."""
-        best = self.best_epoch(objective)
-        return -self.gain(objective, best) if best else float("inf"), -len(self.epochs), self.number
-
 
 def any_score(trials: Iterable[Trial]) -> bool:
     return any(trial.has_score for trial in trials)
@@ -144,6 +115,13 @@ class Findings(Record):
     warnings: list[str] = []
 
 
+class FurtherTraining(Record):
+    """Marks the study of one trial that an export trains: a refit, or else more epochs."""
+
+    refit: bool
+    history: list[dict[str, float | None]]  # the trial's metrics in the search
+
+
 class Run(Record):
     """One start of a driver on the study."""
 
@@ -162,6 +140,25 @@ class Run(Record):
     lock: str = ""  # which file lock the driver held, if it is not the study's own
     pid: int  # for people to read; a claim never rests on it
     versions: dict[str, str]
+    further: FurtherTraining | None = None
+
+    @property
+    def is_refit(self) -> bool:
+        return self.further is not None and self.further.refit
+
+    @property
+    def guide(self) -> list[dict[str, float | None]] | None:
+        """A refit has no images held out, so its plateaus fall where they did in the search."""
+        return self.further.history if self.further and self.further.refit else None
+
+    @property
+    def trainings(self) -> int:
+        """How many times each trial is trained. Only the first repeat and fold is exported."""
+        return 1 if self.further else self.config.trainings
+
+    @property
+    def ranking(self) -> Ranking:
+        return Ranking(self.config.objective)
 
     @property
     def shape(self) -> DataShape | None:

@@ -1,7 +1,7 @@
 """The Python API. Each function does what the command of the same name does."""
 
 from cluster.analysis.diagnoses import Diagnoses
-from cluster.analysis.ranking import Result
+from cluster.analysis.leaderboard import Result
 from cluster.analysis.rates import RateTest
 from cluster.analysis.status import Status
 from cluster.errors import StudyError

@@ -5,14 +5,13 @@ from typing import Any
 
 from cluster import processes
 from cluster.analysis.rates import RateTest
-from cluster.config.space.conditions import Space
 from cluster.study.observer import Observer
 from cluster.study.planning import machine
 from cluster.study.planning.plan import ConfigSource, reading
 from cluster.worker import sources
+from cluster.worker.tasks.table import task_of
 from trainables.errors import InputError
 from trainables.hardware import Hardware, best_precision, thread_limits
-from trainables.models.parameters import MODELS
 
 
 def lr_find(
@@ -27,15 +26,16 @@ def lr_find(
     if steps is not None and not 50 <= steps <= 100_000:
         raise InputError(f"--steps is {steps}, but it must be from 50 to 100,000")
     with reading(config, overrides) as loaded:
-        if not (loaded.model and loaded.data):
+        task = task_of(loaded)
+        if not (task.is_keras_model and loaded.data):
             raise InputError("lr-find needs a model; a trainable's loop is its own")
-        space = Space(loaded.space, MODELS.get(loaded.model))
+        space = task.space({})
         params = space.choose(lambda name: space.domains[name].middle())
         cached, _ = sources.load_data(loaded.data, loaded.seed, observer.working)
         shares = machine.share_out(loaded, cached.shape)
         # A builder may not work in 16 bits, and a few hundred steps do not need them.
         best = best_precision(on_gpu=bool(shares.gpus))
-        best = "float32" if loaded.has_builder or not loaded.fast_path else best
+        best = "float32" if not task.built_in or not loaded.fast_path else best
         precision = best if loaded.precision == "auto" else loaded.precision
         observer.working("raising the learning rate")
         threads = machine.cores()  # it is the only training

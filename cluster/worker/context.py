@@ -19,17 +19,17 @@ from cluster.store import images, proof
 from cluster.store.directory import Store
 from cluster.store.records import Trial
 from cluster.worker import sources
+from cluster.worker.tasks.table import task_of
 from trainables.data.cache import Cached
 from trainables.data.splits import SearchData
 from trainables.errors import InputError
 from trainables.hardware import Hardware, thread_limits
-from trainables.protocol import Trainable, TrialContext
+from trainables.protocol import TrialContext
 from trainables.training.repeats import Repeats, seed_of
 from trainables.user_code import describe
 
 if TYPE_CHECKING:
     from cluster.worker.tasks.choices import Choices
-    from trainables.training.recipes import Recipe
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class WorkerContext:
             raise proof.unseen(job.location)
         self.run = self.store.run(job.run)
         self.config = self.run.config
+        self.task = task_of(self.config)
         self.worker = f"{socket.gethostname()}:{os.getpid()}"
         self.user_files: list[Path] = []
         self.has_gpu = bool(job.gpus)
@@ -58,10 +59,10 @@ class WorkerContext:
     def set_up(self) -> None:
         """Raises StudyError if this machine cannot train any trial."""
         try:
-            _ = self._hardware, self.data
-            if self.config.model:
+            _ = self.hardware, self.data
+            if self.task.is_keras_model:
                 _import_keras()  # here, so that it counts against no epoch
-            _ = self._code
+            _ = self.code
         except InputError as error:
             raise StudyError(f"on {socket.gethostname()}: {error}") from error
 
@@ -80,60 +81,21 @@ class WorkerContext:
             raise InputError(f"{data.path or data.dataset} holds other images than the study's")
         return cached, folds
 
-    def choices(self, trial: Trial) -> Choices | None:
-        if not self.config.has_builder:
-            return None
-        from cluster.worker.tasks.choices import Choices
-
-        return Choices(self.run, trial)
-
-    def recipe(
-        self, trial: Trial, choices: Choices | None, imported_afresh: bool = False
-    ) -> Recipe:
-        if choices is None:
-            from trainables.training.recipes import BuiltInRecipe
-
-            return BuiltInRecipe(self.config.model or "", trial.params)
-        from trainables.builders.hyperparameters import AskingHyperParameters
-        from trainables.builders.recipe import BuilderRecipe
-
-        hypermodel = self._code.fresh() if imported_afresh else self._code.for_training()
-        hp, objective = AskingHyperParameters(choices, self.config.space), self.config.objective
-        traits = self.run.findings.traits
-        return BuilderRecipe(hypermodel, hp, choices.loop, objective.metric, objective.mode, traits)
-
     def trainables(self, trial: Trial, choices: Choices | None) -> Repeats:
         """The trial, once for each repeat and fold."""
         folds: Sequence[SearchData | None] = self.data[1] if self.data else [None]
+        if self.run.is_refit:
+            folds = [fold and fold.pooled() for fold in folds[:1]]
         repeats = range(trial.first_repeat, trial.first_repeat + self.config.search.repeats)
-        trainings = (
+        trainings = [
             TrialContext(seed_of(self.config.seed, repeat), self.config.search.max_epochs, data)
             for repeat in repeats
             for data in folds
-        )
-        return Repeats([self.trainable(trial, choices, training) for training in trainings])
-
-    def trainable(self, trial: Trial, choices: Choices | None, training: TrialContext) -> Trainable:
-        if self.config.trainable or training.data is None:
-            params = trial.model_copy(deep=True).params  # the user's code may change them
-            custom: Trainable = self._code(params, training)
-            return custom
-        from trainables.training.classifier import Classifier
-
-        recipe: Any = self.recipe(trial, choices)
-        given = (training.data, self._hardware, training.seed, training.max_epochs)
-        if recipe.overrides_fit:
-            from trainables.builders.fit_override import FitOverride
-            from trainables.builders.fit_records import FitSetup
-
-            return FitOverride(FitSetup(recipe, *given, self.user_files))
-        made = Classifier(recipe, *given)
-        if choices and not self._code.claim(made.engine.model):
-            made = Classifier(self.recipe(trial, choices), *given)
-        return made
+        ][: self.run.trainings]
+        return Repeats([self.task.trainable(self, trial, choices, each) for each in trainings])
 
     @cached_property
-    def _hardware(self) -> Hardware:
+    def hardware(self) -> Hardware:
         threads, gpus = self.config.resources.cpus, self._job.gpus
         os.environ.update(thread_limits(threads))
         threadpool_limits(threads)  # NumPy is loaded already
@@ -146,7 +108,7 @@ class WorkerContext:
         memory = gpus * 0.85 if gpus < 1 else None  # each process's CUDA training needs room too
         if memory:
             os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = str(memory)
-        if self.config.trainable:
+        if not self.task.is_keras_model:
             os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
             return ()
         if os.environ["KERAS_BACKEND"] != "tensorflow":
@@ -163,9 +125,7 @@ class WorkerContext:
         return devices if gpus > 1 else ()
 
     @cached_property
-    def _code(self) -> Any:
-        if not (self.config.trainable or self.config.has_builder):
-            return None
+    def code(self) -> Any:
         source = self.store.source(self.run)
         root = Path(self.config.code[0]).parent if self.config.code else Path()
         # The originals, if unchanged, since they may read other files that lie beside them.
@@ -175,8 +135,7 @@ class WorkerContext:
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
                 (root / name).write_bytes(content)
         self.user_files = [root / name for name in source]
-        load = sources.load_builder if self.config.has_builder else sources.load_code
-        return load(self.config, root, source, self.run.shape)
+        return self.task.load_code(root, source, self.run.shape)
 
 
 def _import_keras() -> None:

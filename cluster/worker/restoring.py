@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cluster.errors import StudyError
 from cluster.store import checkpoints
 from cluster.store.records import Trial
 from cluster.worker.context import WorkerContext
-from trainables.errors import NotResumableError
+from trainables.errors import ExportError, NotResumableError
 from trainables.training import metrics
-from trainables.training.repeats import Repeats
+from trainables.training.repeats import Repeats, places
 
 if TYPE_CHECKING:
     from cluster.worker.tasks.choices import Choices
@@ -51,10 +54,36 @@ def _load_latest(context: WorkerContext, trainable: Repeats, trial: Trial, epoch
     """The epoch that was loaded, or 0."""
     if epoch and not context.run.findings.traits.resumable:
         raise NotResumableError("its state is not all in a checkpoint")
-    best = trial.but(status="paused").best_epoch(context.config.objective) or 0
+    best = context.run.ranking.best_epoch(trial.but(status="paused")) or 0
     for candidate in sorted({epoch, min(best, epoch)} - {0}, reverse=True):
         with tempfile.TemporaryDirectory() as directory:
             if checkpoints.unpack(context.store, trial, candidate, Path(directory)):
                 trainable.load(Path(directory))
                 return candidate
     return 0
+
+
+@contextmanager
+def checkpoint(context: WorkerContext, trial: Trial, epoch: int) -> Iterator[Path]:
+    """That of the trial's first repeat and fold."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (directory := Path(scratch, "checkpoint")).mkdir()
+        if not checkpoints.unpack(context.store, trial, epoch, directory):
+            try:
+                context.set_up()
+            except StudyError as error:
+                raise StudyError(
+                    f"trial {trial.number} has no intact checkpoint, and training it again "
+                    f"failed {error}"
+                ) from error
+            trainables, difference = restore(
+                context, trial, context.task.choices(context.run, trial), epoch
+            )
+            if difference:
+                raise ExportError(
+                    f"trial {trial.number} has no checkpoint, and {difference}. That happens on "
+                    "other hardware, or with random numbers that the seed does not fix. Export it "
+                    "with --refit, which claims none of its scores"
+                )
+            trainables.save(directory)
+        yield places(directory, context.run.trainings)[0]

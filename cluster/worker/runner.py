@@ -30,7 +30,7 @@ class TrialRunner:
     def __init__(self, context: WorkerContext, number: int) -> None:
         self._context, self._store, self._config = context, context.store, context.config
         self._attempt = Attempt(self._store, context.run.number, number)
-        self._choices = context.choices(self._attempt.trial)
+        self._choices = context.task.choices(context.run, self._attempt.trial)
         self._trainable: Repeats | None = None
         self._warning: str | None = None
         self._upload: tuple[Trial, Future[None]] | None = None
@@ -110,18 +110,20 @@ class TrialRunner:
             if (reported := self._trainable.train_epoch(epoch)) is None:
                 return self._finished_early(self.trial), None
             each = list(map(self._checked, reported))
+            mean, ends = _mean(each), self._is_last(epoch)
+            is_candidate = ends or not self._context.run.is_refit  # a refit keeps its last epoch
             record = Epoch(
-                metrics=(mean := _mean(each)),
-                scored=self._config.objective.metric in mean,
+                metrics=mean,
+                scored=is_candidate and self._config.objective.metric in mean,
                 each=each if each[1:] else [],
                 seconds=time.time() - started,
                 ended=time.time(),
                 worker=self._context.worker,
                 attempt=self._attempt.name,
             )
-            after = self._outcome(self.trial.but(epochs=[*self.trial.epochs, record]))
+            after = self._outcome(self.trial.but(epochs=[*self.trial.epochs, record]), ends)
             if checkpoints.name_of(after, epoch) not in checkpoints.useful(
-                after, self._config.objective
+                after, self._context.run.ranking
             ):
                 return after, None
             with tempfile.TemporaryDirectory() as directory:
@@ -132,22 +134,33 @@ class TrialRunner:
         required = not self._context.run.findings.traits.objective_at_end
         return metrics.for_the_record(reported, self._config.objective.metric, required)
 
-    def _outcome(self, trial: Trial) -> Trial:
+    def _is_last(self, epoch: int) -> bool:
+        if epoch >= self._config.search.max_epochs:
+            return True
+        # An export's further training runs for the epochs that were asked for.
+        may_stop = (
+            not self._context.run.further or self._context.run.findings.traits.objective_at_end
+        )
+        return bool(may_stop and self._trainable and self._trainable.should_stop())
+
+    def _outcome(self, trial: Trial, ends: bool) -> Trial:
         last, epoch = trial.epochs[-1], len(trial.epochs)
         for name in ("loss", "val_loss", self._config.objective.metric):
             if last.metrics.get(name, 0) is None:
                 return trial.but(
                     status="diverged", reason=f"{name} was not finite in epoch {epoch}"
                 )
-        is_over = epoch >= self._config.search.max_epochs
-        stops = not is_over and self._trainable and self._trainable.should_stop()
-        if (is_over or stops) and not last.scored:
+        if not ends:
+            return trial
+        if not last.scored:
             raise InputError(f"fit has ended without returning {self._config.objective.metric}")
-        if is_over:
-            return trial.but(status="completed")
-        return self._finished_early(trial) if stops else trial
+        is_early = epoch < self._config.search.max_epochs
+        return self._finished_early(trial) if is_early else trial.but(status="completed")
 
     def _finished_early(self, trial: Trial) -> Trial:
+        if self._context.run.is_refit:  # only now is it known that the epoch before was its last
+            *earlier, last = trial.epochs
+            trial = trial.but(epochs=[*earlier, last.model_copy(update={"scored": True})])
         reason = f"finished early, after epoch {len(trial.epochs)}"
         return trial.but(status="completed", reason=reason)
 
@@ -168,7 +181,7 @@ class TrialRunner:
                 params=dict(self._choices.params), declared=dict(self._choices.declared)
             )
         self._attempt.commit(after.but(worker=None) if after.ended else after)
-        checkpoints.discard(self._store, before, after, self._config.objective)
+        checkpoints.discard(self._store, before, after, self._context.run.ranking)
 
 
 def _is_shutdown(error: BaseException) -> bool:

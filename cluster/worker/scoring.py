@@ -6,24 +6,26 @@ from typing import Any
 import numpy as np
 
 from cluster.store.records import Layer, Trial, Winner
-from cluster.worker import stored_models
 from cluster.worker.context import Job, WorkerContext
+from cluster.worker.restoring import checkpoint
+from cluster.worker.tasks.keras_task import KerasTask
 
 _SAMPLE_IMAGES = 48
 
 
 def score_winner(job: Job, trial: Trial, epoch: int) -> Winner:
     """The exported form is scored on the test split, so users get this figure."""
+    from cluster.worker.tasks.keras_export import require_faithful
     from trainables.export import anatomy
     from trainables.export.assembly import predict
 
     context = WorkerContext(job)
-    assert context.data
+    assert context.data and isinstance(context.task, KerasTask)
     cached, (data, *_) = context.data
-    with stored_models.checkpoint(context, trial, epoch) as directory:
-        made = stored_models.assembled(context, trial, directory)
+    with checkpoint(context, trial, epoch) as directory:
+        made = context.task.assembled(context, trial, directory)
         recorded = trial.epochs[epoch - 1].of_export
-        stored_models.require_faithful(context, made, model := made.model, directory, recorded)
+        require_faithful(context, made, model := made.model, directory, recorded)
     described = anatomy.describe(made.inner, made.encoding, data.validation)
     layers = [Layer(**layer) for layer in described]
     labels, predicted = data.validation.labels, predict(model, data.validation.images)

@@ -7,7 +7,7 @@ import click
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cluster.analysis.ranking import Result
+from cluster.analysis.leaderboard import Result
 from cluster.analysis.tables import parameter_columns
 from cluster.config.schema import Objective
 from cluster.study.deciding.outputs import standings

@@ -6,6 +6,7 @@ from typing import Any
 
 from cluster.config import loading
 from cluster.config.schema import MOST_TRIALS
+from cluster.config.space.conditions import Space
 from cluster.search.dispatcher import Dispatcher
 from cluster.search.schedulers.table import SCHEDULERS
 from cluster.store.directory import Attempt, Store
@@ -53,7 +54,10 @@ class Ours:
         self._store, self._rows = Store("memory"), Rows(table)
         self._store.files = _Memory()
         self._dispatcher = Dispatcher(
-            self._store, run, SCHEDULERS[config.search.scheduler](config.search)
+            self._store,
+            run,
+            SCHEDULERS[config.search.scheduler](config.search),
+            Space(config.space),
         )
         self._curves: dict[int, Any] = {}
 

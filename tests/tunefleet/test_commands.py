@@ -31,7 +31,8 @@ def test_the_quickstart_works_from_a_wheel_outside_the_checkout(project):
 
 def test_the_api_and_the_commands_load_neither_ray_nor_tensorflow():
     code = (
-        "import sys, tunefleet.cli.commands; assert 'pydantic' not in sys.modules; import cluster.study; "
+        "import sys, tunefleet.cli.commands; assert 'pydantic' not in sys.modules; "
+        "import cluster.study; "
         "print({'ray', 'tensorflow', 'keras', 'optuna'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -53,7 +53,7 @@ class CalledEachEpoch(Stint):
             epoch = self._one_epoch()
             if getattr(self.model, "optimizer", None) is not optimizer:
                 raise NeedsOneCallError("it compiles the model, which would reset each time")
-            self.patience.observe(epoch.metrics, optimizer, self.guide)
+            self.patience.observe(epoch.metrics, optimizer)
             try:
                 epoch.resume_point = ResumePoint.capture(
                     self.engine, self._scope(), Progress(), objects

@@ -154,7 +154,7 @@ class CalledOnce(Stint):
         if traits.objective_at_end:
             epoch.metrics.pop(objective, None)
         self._progress.epochs += 1
-        self.patience.observe(epoch.metrics, getattr(self.model, "optimizer", None), self.guide)
+        self.patience.observe(epoch.metrics, getattr(self.model, "optimizer", None))
         most = rehearsed if self.setting.is_rehearsal else self.setting.max_epochs
         self._pending = epoch
         self._is_spent = self._progress.epochs >= most or self.patience.has_run_out()

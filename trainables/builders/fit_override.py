@@ -2,9 +2,8 @@
 
 import json
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from trainables.builders.called_each_epoch import CalledEachEpoch
 from trainables.builders.called_once import CalledOnce
@@ -28,22 +27,17 @@ class FitOverride:
         self._epoch: FinishedEpoch | None = None
         self._metrics: Mapping[str, float] = {}
         self._ended: dict[str, bytes] = {}  # its checkpoint, if it ended while other repeats go on
-        self.guide: Sequence[Mapping[str, Any]] | None = None
 
     def train_epoch(self, epoch: int) -> Mapping[str, float]:
-        self.stint.guide = self.guide
         finished = None if self._ended else self._running.advance()
         if not isinstance(finished, FinishedEpoch):
             raise FitEndedError(self._metrics)
         self._epoch, self._metrics = finished, finished.metrics
         return finished.metrics
 
-    @property
-    def has_ended(self) -> bool:
-        return bool(self._ended or (self._epoch and self._epoch.is_last))
-
     def should_stop(self) -> bool:
-        return self.has_ended or self.stint.patience.has_run_out()
+        has_ended = self._ended or (self._epoch and self._epoch.is_last)
+        return bool(has_ended) or self.stint.patience.has_run_out()
 
     def save(self, directory: Path) -> None:
         for name, content in self._ended.items():
@@ -55,7 +49,9 @@ class FitOverride:
         epoch.validated.probe.save(directory)
         self.stint.patience.save(directory)
         if epoch.is_last:
-            (directory / _ENDED_FILE).write_text(json.dumps(epoch.metrics))
+            (directory / _ENDED_FILE).write_text(
+                json.dumps({"metrics": epoch.metrics, "max_epochs": self.stint.setting.max_epochs})
+            )
         elif isinstance(epoch.resume_point, ResumePoint):
             epoch.resume_point.save(directory, epoch.scored_weights)
         else:
@@ -63,8 +59,11 @@ class FitOverride:
 
     def load(self, directory: Path) -> None:
         if (directory / _ENDED_FILE).exists():
+            ended = json.loads((directory / _ENDED_FILE).read_bytes())
+            if ended["max_epochs"] != self.stint.setting.max_epochs:
+                raise NotResumableError("fit had ended, and is now given more epochs")
             self._ended = {path.name: path.read_bytes() for path in directory.iterdir()}
-            self._metrics = json.loads(self._ended[_ENDED_FILE])
+            self._metrics = ended["metrics"]
             return
         self.stint.resume_from = ResumePoint.load(directory)
         self.stint.patience.load(directory)

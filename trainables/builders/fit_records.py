@@ -10,6 +10,7 @@ from trainables.builders.resume_point import ResumePoint
 from trainables.data.splits import SearchData
 from trainables.hardware import Hardware
 from trainables.training import weights
+from trainables.training.patience import Guide
 from trainables.training.validation import Validated
 
 
@@ -22,6 +23,7 @@ class FitSetup:
     max_epochs: int
     user_files: Collection[Path]
     is_rehearsal: bool = False  # then each call of `model.fit` is cut short
+    guide: Guide | None = None
 
 
 @dataclass

@@ -23,7 +23,8 @@ class ImportedBuilder:
         self._load, self._seed = load, seed
         self._trained: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._hypermodel = self.fresh()
-        self._keeps_state = overrides_fit(self._hypermodel)
+        self.overrides_fit = overrides_fit(self._hypermodel)
+        self._keeps_state = self.overrides_fit
         self._is_unused = True
 
     def fresh(self) -> keras_tuner.HyperModel:

@@ -13,7 +13,9 @@ from trainables.builders.hyperparameters import AskingHyperParameters
 from trainables.builders.traits import BuilderTraits
 from trainables.data.images import DataShape
 from trainables.errors import InputError
-from trainables.models.parameters import APPLICATIONS, LOOP, Values
+from trainables.models.parameters import Values
+from trainables.models.shared_parameters import LOOP
+from trainables.models.table import APPLICATIONS
 from trainables.training.batches import Encoding
 from trainables.training.recipes import Recipe
 

@@ -6,7 +6,7 @@ of calling `fit` share: `called_once.py` and `called_each_epoch.py` have the res
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,11 +28,9 @@ from trainables.training.patience import Patience
 class Stint(ABC):
     def __init__(self, setting: FitSetup) -> None:
         self.setting, self.recipe = setting, setting.recipe
-        self.patience = Patience(self.recipe)
+        self.patience = Patience(self.recipe, setting.guide)
         self.observed = Observed()
         self.resume_from: ResumePoint | None = None
-        # Each epoch's metrics in the search, where this training has no images held out.
-        self.guide: Sequence[Mapping[str, Any]] | None = None
         self._listener = keras.callbacks.LambdaCallback(on_epoch_end=self._reported_by_hand)
         self._redirected: set[str] = set()
         self._prepared_for: Any = None
@@ -127,4 +125,4 @@ class Stint(ABC):
 
     def _fit_in_keras(self, options: dict[str, Any], augments: bool) -> keras.callbacks.History:
         hooks = EpochHooks(self._epoch_begins, self._epoch_ended)
-        return self._watched.fit(options, hooks, augments, self.guide)
+        return self._watched.fit(options, hooks, augments)

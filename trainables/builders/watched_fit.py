@@ -1,7 +1,7 @@
 """Carries out a user's call of `model.fit`, with our batches, and scores each epoch."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,6 +22,7 @@ from trainables.training import augment, weights
 from trainables.training.batches import Batch
 from trainables.training.classifier import combined
 from trainables.training.engine import Engine
+from trainables.training.patience import Guide
 from trainables.training.validation import Validator
 
 _BATCH_HOOKS = [
@@ -60,11 +61,7 @@ class WatchedFit:
         return {}
 
     def fit(
-        self,
-        options: dict[str, Any],
-        hooks: EpochHooks,
-        augments: bool,
-        guide: Sequence[Mapping[str, Any]] | None,
+        self, options: dict[str, Any], hooks: EpochHooks, augments: bool
     ) -> keras.callbacks.History:
         """`augments` is false if the arrays have had the config's augmentation already."""
         train, held_out = fit_arguments.split_off_validation(options)
@@ -84,7 +81,7 @@ class WatchedFit:
         callbacks, own_steps = options["callbacks"], self._model.steps_per_execution
         counts_steps = options.get("validation_steps") or any(map(_watches_batches, callbacks))
         steps = own_steps if batches is None or counts_steps else self._engine.steps_per_execution()
-        before = _BeforeUsers(hooks, callbacks, batches, own_steps, guide)
+        before = _BeforeUsers(hooks, callbacks, batches, own_steps, self._setting.guide)
         after = _AfterUsers(hooks, self, steps, validates_on_ours)
         self._model.steps_per_execution = steps
         try:
@@ -135,7 +132,7 @@ class _BeforeUsers(keras.callbacks.Callback):
         users: list[Any],
         batches: EpochBatches | None,
         own_steps: int,
-        guide: Sequence[Mapping[str, Any]] | None,
+        guide: Guide | None,
     ) -> None:
         super().__init__()
         self._hooks, self._users, self._batches = hooks, users, batches

@@ -13,7 +13,7 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from trainables.models.parameters import ACTIVATIONS
+from trainables.models.shared_parameters import ACTIVATIONS
 
 _RISING = (keras.activations.linear, keras.activations.relu)
 _OF_ONE_VALUE = [keras.activations.get(name) for name in ("linear", *ACTIVATIONS)]

@@ -1,1 +1,1 @@
-"""The built-in models. Each takes images as floats in [0, 1] and returns float32 logits."""
+"""The built-in models, each beside its parameters. `table.py` lists them."""

@@ -1,18 +1,59 @@
 """A plain CNN: blocks of convolutions and pooling, then dense layers."""
 
-import keras
-from keras import layers
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from trainables.data.images import DataShape
 from trainables.errors import InfeasibleError
 from trainables.models import dense
-from trainables.models.parameters import Values
+from trainables.models.model import BuiltInModel
+from trainables.models.parameters import (
+    Parameter,
+    Parameters,
+    Values,
+    at_least,
+    per_layer,
+    tapers,
+)
+from trainables.models.shared_parameters import DENSE, LAYERS, LOOP, OPTIMIZATION
 
-_POOLS = {"max": layers.MaxPooling2D, "average": layers.AveragePooling2D}
+if TYPE_CHECKING:
+    import keras
+
+_ABOUT = """\
+Blocks of convolutions, each ending in a pooling, and then dense layers. A trial
+whose image shrinks to nothing fails, with that reason, and the study goes on."""
+_CONVOLUTIONS = ("blocks", "convs_per_block")
+
+# fmt: off
+_PARAMETERS = (
+    Parameter("blocks", int, 3, "Blocks of convolutions, each with one 2x2 pooling", least=1,
+              capacity=1),
+    Parameter("convs_per_block", int, 1, "Convolutions in each block", least=1, capacity=1),
+    per_layer(Parameter("width", int, 32, "Filters in each convolution", least=1,
+                         layers=_CONVOLUTIONS, capacity=1)),
+    Parameter("growth", float, 1.0, "Each block's filters, as a multiple of the one before",
+              above=0, read_when=tapers("width", *_CONVOLUTIONS), capacity=1),
+    per_layer(Parameter("kernel_size", int, 3, "The side of each convolution's kernel", least=1,
+                         layers=_CONVOLUTIONS)),
+    per_layer(Parameter("stride", int, 1, "Each convolution's stride", least=1,
+                         layers=_CONVOLUTIONS)),
+    Parameter("padding", str, "same", "valid leaves convolutions unpadded",
+              choices=("same", "valid")),
+    Parameter("pooling", str, "max", "The kind of pooling", choices=("max", "average", "none")),
+    Parameter("inner_activation", bool, True, "Activate between the convolutions of a block",
+              read_when=at_least("convs_per_block", 2)),
+)
+# fmt: on
+
 _NOT_MONOTONE = ("gelu", "silu")
 
 
 def build(values: Values, shape: DataShape) -> keras.Model:
+    import keras
+    from keras import layers
+
     inputs = keras.Input(shape.image)
     x = dense.normalised(inputs, values, "input")
     per_block = values["convs_per_block"]
@@ -34,6 +75,8 @@ def build(values: Values, shape: DataShape) -> keras.Model:
 
 
 def _convolved(x: keras.KerasTensor, values: Values, number: int) -> keras.KerasTensor:
+    from keras import layers
+
     block = (number - 1) // values["convs_per_block"]
     kernel = dense.size_of(values, "kernel_size", number, 1)
     if values["padding"] == "valid":
@@ -49,10 +92,13 @@ def _convolved(x: keras.KerasTensor, values: Values, number: int) -> keras.Keras
 
 
 def _pooled(x: keras.KerasTensor, values: Values, block: int) -> keras.KerasTensor:
+    from keras import layers
+
     if values["pooling"] == "none":
         return x
     _require_side(x, 2, f"pooling {block}")
-    return _POOLS[values["pooling"]](2)(x)
+    kind = layers.MaxPooling2D if values["pooling"] == "max" else layers.AveragePooling2D
+    return kind(2)(x)
 
 
 def _require_side(x: keras.KerasTensor, side: int, layer: str) -> None:
@@ -61,3 +107,12 @@ def _require_side(x: keras.KerasTensor, side: int, layer: str) -> None:
             f"the image shrinks to nothing: it is {x.shape[1]}x{x.shape[2]} before {layer}, which "
             f"needs {side}x{side}; use fewer blocks, a smaller stride, or padding: same"
         )
+
+
+MODEL = BuiltInModel(
+    _ABOUT,
+    Parameters(*_PARAMETERS, *LAYERS, *DENSE, *OPTIMIZATION, *LOOP, plateau_patience=2),
+    build,
+    size_parameter="width",
+    is_chain=True,
+)

@@ -1,14 +1,20 @@
 """The dense layers and the normalisation that the plain models share."""
 
-from typing import Any
+from __future__ import annotations
 
-import keras
-from keras import layers
+from typing import TYPE_CHECKING, Any
 
-from trainables.models.parameters import Values
+from trainables.models.parameters import (
+    Values,
+)
+
+if TYPE_CHECKING:
+    import keras
 
 
 def penalty(values: Values) -> keras.Regularizer | None:
+    import keras
+
     on = values["l1"] or values["l2"]
     return keras.regularizers.L1L2(values["l1"], values["l2"]) if on else None
 
@@ -28,6 +34,8 @@ def size_of(values: Values, name: str, number: int, factor: float) -> int:
 
 def normalised(x: keras.KerasTensor, values: Values, place: str) -> keras.KerasTensor:
     """`place` is input, or the side of an activation."""
+    from keras import layers
+
     hidden = values["batch_norm"] and values["batch_norm_position"] == place
     wanted = values["input_batch_norm"] if place == "input" else hidden
     # Keras's momentum of 0.99 lags for hundreds of steps, which misleads the first rungs.
@@ -37,11 +45,15 @@ def normalised(x: keras.KerasTensor, values: Values, place: str) -> keras.KerasT
 
 
 def dropped(x: keras.KerasTensor, values: Values) -> keras.KerasTensor:
+    from keras import layers
+
     return layers.Dropout(values["dropout"])(x) if values["dropout"] else x
 
 
 def head(x: keras.KerasTensor, values: Values, classes: int) -> keras.KerasTensor:
     """The hidden dense layers, and the logits."""
+    from keras import layers
+
     for number in range(1, values["dense_layers"] + 1):
         units = size_of(values, "units", number, values["taper"] ** (number - 1))
         dense = layers.Dense(units, use_bias=needs_bias(values), **kernel_options(values))

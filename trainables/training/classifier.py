@@ -2,17 +2,17 @@
 
 import json
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from trainables.data.splits import SearchData
 from trainables.hardware import Hardware
-from trainables.training import engine, metrics, optimizers, weights
+from trainables.training import engine, metrics, weights
 from trainables.training.batches import EvaluationBatches, TrainingBatches
 from trainables.training.engine import Engine, fresh_session
-from trainables.training.patience import Patience
-from trainables.training.recipes import BuiltInRecipe, Recipe
+from trainables.training.patience import Guide, Patience
+from trainables.training.recipes import Recipe
 from trainables.training.validation import Probe, Validated, Validator
 
 WEIGHTS_FILE, TRAINING_FILE, SCALING_FILE = "weights.npz", "training.npz", "scaling.json"
@@ -20,7 +20,13 @@ WEIGHTS_FILE, TRAINING_FILE, SCALING_FILE = "weights.npz", "training.npz", "scal
 
 class Classifier:
     def __init__(
-        self, recipe: Recipe, data: SearchData, hardware: Hardware, seed: int, max_epochs: int
+        self,
+        recipe: Recipe,
+        data: SearchData,
+        hardware: Hardware,
+        seed: int,
+        max_epochs: int,
+        guide: Guide | None = None,
     ) -> None:
         self._recipe, self._data, self._seed = recipe, data, seed
 
@@ -28,19 +34,16 @@ class Classifier:
             fresh_session(hardware.precision, seed)
             return Engine(recipe, data, hardware, max_epochs)
 
-        if isinstance(recipe, BuiltInRecipe) and hardware.fast_path:
+        if recipe.structure and hardware.fast_path:
             key = (recipe.structure, data, hardware, seed, max_epochs)
             self.engine = engine.borrow(key) or build()
             weakref.finalize(self, engine.give_back, key, self.engine)
         else:
             self.engine = build()
-        if isinstance(recipe, BuiltInRecipe):
-            optimizers.set_runtime_parameters(self.engine.trainer.optimizer, recipe.values)
+        recipe.set_runtime_parameters(getattr(self.engine.trainer, "optimizer", None))
         self._validator = Validator(self.engine, recipe, data.validation)
-        self._patience = Patience(recipe)
+        self._patience = Patience(recipe, guide)
         self._probe: Probe | None = None
-        # Each epoch's metrics in the search, where this training has no images held out.
-        self.guide: Sequence[Mapping[str, Any]] | None = None
 
     def batches(self, epoch: int) -> TrainingBatches:
         encoding, planned = self.engine.encoding, self.engine.is_resident
@@ -49,7 +52,7 @@ class Classifier:
 
     def train_epoch(self, epoch: int) -> Mapping[str, float]:
         reported = self._fit(epoch)
-        self._patience.observe(reported, self.engine.trainer.optimizer, self.guide)
+        self._patience.observe(reported, self.engine.trainer.optimizer)
         return reported
 
     def should_stop(self) -> bool:
@@ -57,13 +60,7 @@ class Classifier:
 
     def _fit(self, epoch: int) -> Mapping[str, float]:
         recipe, train = self._recipe, self.batches(epoch)
-        if isinstance(recipe, BuiltInRecipe):
-            fitted = self.engine.fit(epoch, train)
-            logs = {
-                "loss": fitted.get("plain_loss", fitted["loss"]),
-                "accuracy": fitted["accuracy"],
-            }
-        elif self._validator.has_views:
+        if recipe.is_compiled_by_us or self._validator.has_views:
             logs = self.engine.fit(epoch, train)
         else:
             # In batches of the same size, as in Keras: a user's metric may be a mean over batches.
@@ -72,7 +69,7 @@ class Classifier:
             logs = self.engine.fit(epoch, train, held_out)
         validated = self._validator.validate()
         self._probe = validated.probe
-        return combined(logs, validated)
+        return combined(recipe.training_metrics(logs), validated)
 
     def save(self, directory: Path) -> None:
         weights.write(weights.values_of(self.engine.model.weights), directory / WEIGHTS_FILE)

@@ -1,4 +1,4 @@
-"""A model with its compiled steps. Trials that differ only in dials take turns with one."""
+"""A model with its compiled steps. Trials that differ only in runtime parameters share one."""
 
 import gc
 import math
@@ -19,7 +19,7 @@ from trainables.fast_path.shortcuts import take_shortcuts
 from trainables.hardware import Hardware
 from trainables.training import augment, resident, views, weights
 from trainables.training.batches import EVALUATION_BATCH, Batches, Scaling
-from trainables.training.recipes import BuiltInRecipe, Recipe, last_metrics
+from trainables.training.recipes import Recipe, last_metrics
 
 _STEPS_PER_CALL = 32
 _GPU_EVALUATION_BATCH = 1024
@@ -69,8 +69,9 @@ class Engine:
         self._data, self._hardware, self._recipe = data, hardware, recipe
         self._feeds: list[Callable[[Batches], Any]] = []
         self._predictor: keras.Model | None = None
-        is_built_in, self._fast = isinstance(recipe, BuiltInRecipe), hardware.fast_path
-        self.is_resident = is_built_in and self._fast and hardware.on_one_gpu and _fits(data)
+        self._fast = hardware.fast_path
+        may_be_resident = recipe.is_compiled_by_us and self._fast and hardware.on_one_gpu
+        self.is_resident = may_be_resident and _fits(data)
         with _placed(hardware):
             self.model, encoding = recipe.build(data.shape)
             scaling = Scaling.of(recipe.values["normalization"], data)
@@ -81,19 +82,15 @@ class Engine:
             if self.is_resident:
                 plans, pixels = resident.inputs(data.train)
                 self.trainer = keras.Model(plans, self.model(views.scaled(pixels, scaling)))
-            if isinstance(recipe, BuiltInRecipe):
-                recipe.initialise(self.model, self.encoding, data)
-                recipe.compile(self.trainer, data, max_epochs)
+            recipe.initialise(self.model, self.encoding, data)
+            recipe.compile(self.trainer, data, max_epochs)
         if not recipe.overrides_fit:  # which may yet change the model, or compile it
             self.prepare()
             self.trainer.steps_per_execution = self.steps_per_execution()
-        # Of the optimizer's slots, only what is not zero needs keeping.
-        self._start = [
-            (variable, value if value.any() else None)
-            for variable in (self.model.weights + self.training_state)
-            if is_built_in
-            for value in [keras.ops.convert_to_numpy(variable)]
-        ]
+        self._start: list[tuple[keras.Variable, Any]] = []  # for `rewind`
+        for variable in self.model.weights + self.training_state if recipe.structure else ():
+            value = keras.ops.convert_to_numpy(variable)
+            self._start.append((variable, value if value.any() else None))  # most slots are zeros
 
     def scope(self) -> AbstractContextManager[object]:
         """Variables made in this block are placed as the model's are."""

@@ -114,7 +114,7 @@ def orthogonalised(matrix: Any) -> Any:
 
 
 def build(values: Values, schedule: Schedule, renormalise: bool) -> keras.optimizers.Optimizer:
-    """The values that are dials are held in variables, which `set_dials` fills."""
+    """Runtime parameters are held in variables, which `set_runtime_parameters` fills."""
     name, momentum = values["optimizer"], values["momentum"]
     options: dict[str, Any] = {
         "learning_rate": schedule,

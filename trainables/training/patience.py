@@ -6,30 +6,27 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainables.models.parameters import on_plateau
+from trainables.models.shared_parameters import on_plateau
 from trainables.training import metrics, optimizers
 from trainables.training.recipes import Recipe
 
 _FILE = "val_losses.json"
 
+# For a refit, which has no images held out: each epoch's metrics in the search, to go by instead.
+Guide = Sequence[Mapping[str, float | None]]
+
 
 class Patience:
     """Watches `val_loss`, or the objective where that is not reported."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+    def __init__(self, recipe: Recipe, guide: Guide | None = None) -> None:
+        self._recipe, self._guide = recipe, guide
         self.losses: list[float] = []  # lower is better; NaN where nothing was reported
 
-    def observe(
-        self,
-        reported: Mapping[str, Any],
-        optimizer: Any,
-        guide: Sequence[Mapping[str, Any]] | None = None,
-    ) -> None:
-        """`guide` has the metrics to go by, where this training has no images held out."""
+    def observe(self, reported: Mapping[str, Any], optimizer: Any) -> None:
         values, epoch = self._recipe.values, len(self.losses) + 1
-        if guide is not None:
-            reported = guide[epoch - 1] if epoch <= len(guide) else {}
+        if self._guide is not None:
+            reported = self._guide[epoch - 1] if epoch <= len(self._guide) else {}
         self.losses.append(self._loss(metrics.numbers(reported)))
         wait = self._epochs_since_best()
         if on_plateau(values) and wait and wait % values["plateau_patience"] == 0:

@@ -11,19 +11,22 @@ from keras import ops
 
 from trainables.data.images import DataShape
 from trainables.data.splits import SearchData
-from trainables.models import cnn, fast_cnn, mlp
-from trainables.models.parameters import MODELS, Values
+from trainables.models.parameters import Values
+from trainables.models.table import MODELS
 from trainables.training import optimizers
 from trainables.training.batches import Encoding, steps_per_epoch, training_sample
 from trainables.training.schedules import Schedule
 
-_BUILDERS = {"mlp": mlp.build, "cnn": cnn.build, "fast_cnn": fast_cnn.build}
-
 
 class Recipe(ABC):
+    """The defaults suit a model that comes compiled, with metrics of its own."""
+
     values: Values  # holds at least the loop's parameters
     metric, mode = "val_loss", "min"  # what `patience` watches where there is no val_loss
     overrides_fit = False
+    is_compiled_by_us = False  # then it gives logits, and we compute its validation loss
+    # Recipes with the same structure can take turns with one model and its compiled steps.
+    structure: Hashable | None = None
 
     @abstractmethod
     def build(self, shape: DataShape) -> tuple[keras.Model, Encoding]:
@@ -34,47 +37,64 @@ class Recipe(ABC):
         is_fixed = getattr(model, "inputs", None) and not self.overrides_fit  # which may add layers
         return type(model) is keras.Sequential and bool(is_fixed)
 
+    def initialise(self, model: keras.Model, encoding: Encoding, data: SearchData) -> None:  # noqa: B027
+        """Set any weights that depend on the data."""
+
+    def compile(self, model: keras.Model, data: SearchData, max_epochs: int) -> None:  # noqa: B027
+        pass
+
+    def set_runtime_parameters(self, optimizer: keras.Optimizer) -> None:  # noqa: B027
+        """Put in the values that `structure` leaves out."""
+
+    def training_metrics(self, logs: dict[str, float]) -> dict[str, float]:
+        return logs
+
 
 def last_metrics(history: keras.callbacks.History) -> dict[str, float]:
     return {name: curve[-1] for name, curve in history.history.items()}
 
 
 class BuiltInRecipe(Recipe):
-    def __init__(self, name: str, params: Values) -> None:
-        self._name = name
-        self.values = MODELS[name].with_defaults(params)
+    is_compiled_by_us = True
 
-    @property
-    def structure(self) -> Hashable:
-        """Equal for recipes whose models and compiled steps are."""
-        dials = {name for name, p in MODELS[self._name].declared.items() if p.dial}
-        dials |= {"momentum"} if self.values["optimizer"] == "muon" else set()
-        held = ((name, bool(v) if name in dials else v) for name, v in self.values.items())
-        return self._name, frozenset(held)
+    def __init__(self, name: str, params: Values) -> None:
+        self._model = MODELS[name]
+        self.values = self._model.parameters.with_defaults(params)
+        at_runtime = {p.name for p in self._model.parameters.declared.values() if p.at_runtime}
+        if self.values["optimizer"] == "muon":
+            at_runtime.add("momentum")
+        fixed = {key: bool(v) if key in at_runtime else v for key, v in self.values.items()}
+        self.structure = name, frozenset(fixed.items())
 
     def build(self, shape: DataShape) -> tuple[keras.Model, Encoding]:
-        model = _BUILDERS[self._name](self.values, shape)
+        model = self._model.build(self.values, shape)
         return model, Encoding(shape.image, one_hot=len(shape.class_names))
 
     def is_chain(self, model: keras.Model) -> bool:
-        return self._name == "cnn"
+        return self._model.is_chain
 
     def initialise(self, model: keras.Model, encoding: Encoding, data: SearchData) -> None:
-        if self._name == "fast_cnn":
-            fast_cnn.initialise(model, encoding.images(training_sample(data)))
+        if self._model.initialise:
+            self._model.initialise(model, encoding.images(training_sample(data)))
 
     def compile(self, model: keras.Model, data: SearchData, max_epochs: int) -> None:
         steps = steps_per_epoch(data, self.values["batch_size"])
         schedule = Schedule(self.values, steps, max_epochs)
         metrics = [keras.metrics.CategoricalAccuracy("accuracy")]
         # With smoothing or a penalty in it, the loss could not be compared between trials.
-        if any(self.values[name] for name in ("label_smoothing", "l1", "l2")):
+        if any(self.values.get(name) for name in ("label_smoothing", "l1", "l2")):
             metrics.append(keras.metrics.MeanMetricWrapper(_plain_loss, name="plain_loss"))
         model.compile(
-            optimizers.build(self.values, schedule, renormalise=self._name == "fast_cnn"),
+            optimizers.build(self.values, schedule, self._model.renormalises_kernels),
             keras.losses.CategoricalCrossentropy(from_logits=True),
             metrics=metrics,
         )
+
+    def set_runtime_parameters(self, optimizer: keras.Optimizer) -> None:
+        optimizers.set_runtime_parameters(optimizer, self.values)
+
+    def training_metrics(self, logs: dict[str, float]) -> dict[str, float]:
+        return {"loss": logs.get("plain_loss", logs["loss"]), "accuracy": logs["accuracy"]}
 
 
 def _plain_loss(smoothed: Any, logits: Any) -> Any:

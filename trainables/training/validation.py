@@ -14,7 +14,7 @@ from trainables.data.images import Pixels
 from trainables.data.splits import Split
 from trainables.training.engine import Engine
 from trainables.training.probabilities import output_kind
-from trainables.training.recipes import BuiltInRecipe, Recipe
+from trainables.training.recipes import Recipe
 
 _FILE = "probe.npz"
 _FEWEST_IMAGES, _MOST_IMAGES, _MOST_BYTES = 4, 32, 100_000
@@ -65,7 +65,7 @@ class Validator:
         recalls = np.bincount(labels, right)[sizes > 0] / sizes[sizes > 0]
         ours = {"val_accuracy": float(right.mean()), "val_balanced_accuracy": float(recalls.mean())}
         with_views = {}
-        if isinstance(self._recipe, BuiltInRecipe):
+        if self._recipe.is_compiled_by_us:
             with np.errstate(invalid="ignore"):  # a trial that diverges gives NaN
                 losses = np.logaddexp.reduce(outputs, axis=1) - outputs[range(len(labels)), labels]
             ours = {"val_loss": float(losses.mean(dtype=np.float64))} | ours

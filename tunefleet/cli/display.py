@@ -10,8 +10,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from cluster.analysis.leaderboard import Result
 from cluster.analysis.progress import Snapshot
-from cluster.analysis.ranking import Result, ranked
 from cluster.analysis.wording import score
 from cluster.study import Observer
 from tunefleet.cli import text
@@ -80,13 +80,13 @@ class _Table(_Lines):
         )
         heading = f"{ended} of {run.trials} trials ended, {self._clock()} elapsed"
         heading += "" if left is None else f", about {text.duration(left)} left"
-        order = list(enumerate(ranked(snapshot.trials, run.config.objective), 1))
+        order = list(enumerate(run.ranking.best_first(snapshot.trials), 1))
         rows = min(_TABLE_ROWS, max(2, self._live.console.height - 5))
         # The leader, then what is training now, then the next best.
         shown = sorted(
             sorted(order, key=lambda row: row[0] > 1 and row[1].status != "running")[:rows]
         )
-        results = [Result.of(trial, run.config.objective) for _, trial in shown]
+        results = [Result.of(trial, run.ranking) for _, trial in shown]
         table = text.table(results, run.config.objective, (rank for rank, _ in shown))
         bar = ProgressBar(elapsed + (left or 0), 0 if left is None else elapsed, width=60)
         self._show(heading, bar, "", table if results else "starting workers")

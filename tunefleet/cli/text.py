@@ -110,11 +110,11 @@ def outcome(ended: Outcome) -> str:
         lines.append(f"Test accuracy: {ended.test_accuracy:.4f}")
     elif ended.awaits_test:
         lines.append("The winner has no test score yet; the same command tries again")
-    elif ended.config.model:
+    elif ended.has_model:
         lines.append("The data has no test split, so the winner has no test score")
     if ended.confirmed is not None:
         lines.append(f"Confirmed on fresh seeds: trial {ended.confirmed}, which the export takes")
-    study, output = _short(ended.study), "model.keras" if ended.config.model else "checkpoint"
+    study, output = _short(ended.study), "model.keras" if ended.has_model else "checkpoint"
     lines += ["", *_diagnoses(ended.diagnoses), f"See more with: {command('report', study)}"]
     return "\n".join([*lines, f"Export it with: {command('export', study, '-o', output)}"])
 
@@ -217,11 +217,11 @@ def plan(checked: Plan) -> str:
     if data:
         names = data.shape.class_names
         rows.append(("classes", ", ".join(names[:20]) + ", ..." * (len(names) > 20)))
-    if config.model:
-        rows.append(("model", f"{_short(config.model)}, in {checked.findings.precision}"))
+    if checked.task.is_keras_model:
+        rows.append(("model", f"{_short(checked.task.name)}, in {checked.findings.precision}"))
         rows.append(("pixels", _pixels(checked)))
     else:
-        rows.append(("trainable", _short(config.trainable or "")))
+        rows.append(("trainable", _short(checked.task.name)))
     rungs = f"after epoch {', '.join(map(str, checked.rungs))}" if checked.rungs else "none"
     shares = checked.shares
     each = f"{shares.cpus} CPU and {shares.gpus:g} GPU"

@@ -9,7 +9,6 @@ from cluster.analysis.diagnoses.diagnosis import Diagnosis, TooLittleError, requ
 from cluster.analysis.evidence import Axis, Evidence
 from cluster.config.space.domains import Choice, Domain
 from cluster.store.records import Trial
-from trainables.models.parameters import MODELS
 
 # The user's own parameters are known only by their names.
 _RESTRAINS = re.compile(r"drop|decay$|^wd$|^l[12]($|_)|regulari[sz]|smoothing|cutout|augment")
@@ -100,16 +99,21 @@ def _move_capacity(evidence: Evidence, wanted: int) -> tuple[str, dict[str, Doma
         advice = "search a wider or deeper model, or less regularisation"
     else:
         advice = "search dropout or weight_decay, add flip or shift, or get more images"
-        if config.model in MODELS and "dropout" not in config.space:
+        if _has_parameter(evidence, "dropout") and "dropout" not in config.space:
             space = {"dropout": Choice(values=[0.0, 0.2, 0.4])}
     return f"No searched parameter moves capacity that way; {advice}.", space
 
 
+def _has_parameter(evidence: Evidence, name: str) -> bool:
+    model = evidence.task.built_in
+    return model is not None and name in model.parameters.declared
+
+
 def _larger(evidence: Evidence) -> dict[str, Domain]:
-    config, winner = evidence.run.config, evidence.winner[1]
-    name = "units" if config.model == "mlp" else "width"
-    if (parameters := MODELS.get(config.model or "")) is None:
+    model, winner = evidence.task.built_in, evidence.winner[1]
+    if model is None or model.size_parameter is None:
         return {}
+    name, parameters = model.size_parameter, model.parameters
     values, reader = parameters.with_defaults(winner.params), parameters.declared[name].read_when
     if reader and not reader.test(values):
         return {}
@@ -122,7 +126,7 @@ def _late_gain(curve: list[float]) -> float:
 
 
 def _gains(evidence: Evidence, trial: Trial) -> list[float]:
-    return [trial.gain(evidence.run.config.objective, n + 1) for n in range(len(trial.epochs))]
+    return [evidence.run.ranking.gain(trial, n + 1) for n in range(len(trial.epochs))]
 
 
 def _is_improving(evidence: Evidence, trial: Trial) -> bool:
@@ -135,7 +139,7 @@ def timing(evidence: Evidence) -> Iterator[Diagnosis]:
     trial, config = evidence.winner[1], evidence.run.config
     require(count := len(trial.epochs), 3, "epochs of the winner")
     metric, gains = config.objective.metric, _gains(evidence, trial)
-    best, curve = trial.best_epoch(config.objective) or count, _curve(trial, metric)
+    best, curve = evidence.run.ranking.best_epoch(trial) or count, _curve(trial, metric)
     slack = max(2 * (evidence.noise or 0), 0.1 * (max(gains) - min(gains)))
     has_fallen = max(gains) - gains[-1] > slack
     if _is_improving(evidence, trial):
@@ -161,15 +165,14 @@ def timing(evidence: Evidence) -> Iterator[Diagnosis]:
 
 
 def dead_units(evidence: Evidence) -> Iterator[Diagnosis]:
-    config = evidence.run.config
-    if not config.model:
+    if not evidence.task.is_keras_model:
         return
     if evidence.examined is None or not evidence.examined.layers:
         raise TooLittleError("the winner's model is examined when a run ends")
     layers = [layer for layer in evidence.examined.layers if layer.units >= 8]
     if dead := [layer for layer in layers if 2 * layer.dead > layer.units]:
         counts = ", ".join(f"{layer.dead} of {layer.units} in {layer.name}" for layer in dead)
-        is_ours = config.model in MODELS
+        is_ours = _has_parameter(evidence, "activation")
         yield Diagnosis(
             "dead_units",
             "Many of the winner's ReLU units are dead",

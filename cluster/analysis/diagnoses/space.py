@@ -25,7 +25,7 @@ def _blew_up(evidence: Evidence, trial: Trial) -> bool:
     if trial.status == "diverged":
         return True
     shape = evidence.run.shape
-    if not (shape and evidence.run.config.model and trial.has_score):
+    if not (shape and evidence.task.is_keras_model and trial.has_score):
         return False
     losses = (epoch.metrics.get("loss") or 0 for epoch in trial.epochs)
     return max(losses) > 5 * math.log(len(shape.class_names)) and trial is not evidence.scored[0]

@@ -13,7 +13,7 @@ _TOO_LOW, _TOO_HIGH = 2e-4, 0.05
 def no_learning(evidence: Evidence) -> Diagnosis | None:
     config, shape = evidence.run.config, evidence.run.shape
     losses = [e.metrics.get("loss") for trial in evidence.scored for e in trial.epochs]
-    if not (config.model and shape and all(losses) and evidence.scored[0].ended):
+    if not (evidence.task.is_keras_model and shape and all(losses) and evidence.scored[0].ended):
         return None
     lowest, guess = min(filter(None, losses)), math.log(len(shape.class_names))
     if lowest < 0.95 * guess:

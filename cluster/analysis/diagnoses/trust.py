@@ -13,7 +13,7 @@ _FEWEST_PAIRS = 8
 
 
 def rungs(evidence: Evidence) -> Iterator[Diagnosis]:
-    search, objective = evidence.run.config.search, evidence.run.config.objective
+    search, ranking = evidence.run.config.search, evidence.run.ranking
     if not (stops := rung_epochs(search)):
         return
     first, later = stops[0], [*stops[1:], search.max_epochs]
@@ -25,7 +25,7 @@ def rungs(evidence: Evidence) -> Iterator[Diagnosis]:
     }
     require(len(reached[later[0]]), _FEWEST_PAIRS, "trials that go past the first rung")
     last = max(epoch for epoch in later if len(reached[epoch]) >= _FEWEST_PAIRS)
-    pairs = [(trial.gain(objective, first), gain) for trial, gain in reached[last]]
+    pairs = [(ranking.gain(trial, first), gain) for trial, gain in reached[last]]
     rho, error = correlation(pairs)
     # Survivors are alike, which weakens any correlation. It matters only if they end far apart:
     # by more than noise, and by a fair part of what the first rung had to choose from.
@@ -48,10 +48,8 @@ def lead(evidence: Evidence) -> Iterator[Diagnosis]:
         return
     if evidence.noise is None:
         raise TooLittleError("this objective's noise is not known; set search.repeats, or confirm")
-    objective, (winner, second) = evidence.run.config.objective, evidence.scored[:2]
-    gaps = [
-        abs((winner.score(objective) or 0) - (t.score(objective) or 0)) for t in evidence.scored
-    ]
+    ranking, (winner, second) = evidence.run.ranking, evidence.scored[:2]
+    gaps = [abs((ranking.score(winner) or 0) - (ranking.score(t) or 0)) for t in evidence.scored]
     if gaps[1] < evidence.noise:
         close = sum(gap < evidence.noise for gap in gaps)
         yield Diagnosis(

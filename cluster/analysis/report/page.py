@@ -13,7 +13,7 @@ from cluster.analysis import wording
 from cluster.analysis.diagnoses import diagnose
 from cluster.analysis.evidence import Evidence
 from cluster.analysis.importance import FEWEST_TRIALS, importances
-from cluster.analysis.ranking import Result
+from cluster.analysis.leaderboard import Result
 from cluster.analysis.report import mistakes, plots
 from cluster.analysis.report.timeline import timeline
 from cluster.analysis.status import state_of
@@ -41,7 +41,7 @@ def render(evidence: Evidence) -> str:
     )
     environment.filters |= {"shown": wording.shown, "score": wording.score}
     resolved = writing.plain(config) | (
-        {"precision": run.findings.precision} if config.model else {}
+        {"precision": run.findings.precision} if evidence.task.is_keras_model else {}
     )
     resolved |= {"seed": config.seed, "backend": config.backend}
     resolved["search"] = config.search.model_dump(mode="json", exclude_none=True)
@@ -52,7 +52,8 @@ def render(evidence: Evidence) -> str:
         started=datetime.fromtimestamp(run.started, UTC).strftime("%Y-%m-%d %H:%M UTC"),
         counts=Counter(trial.status for trial in evidence.trials),
         epochs=sum(len(trial.epochs) for trial in evidence.trials),
-        results=[Result.of(trial, config.objective) for trial in evidence.trials[:_MOST_ROWS]],
+        is_keras_model=evidence.task.is_keras_model,
+        results=[Result.of(trial, run.ranking) for trial in evidence.trials[:_MOST_ROWS]],
         total=len(evidence.trials),
         axes=evidence.axes,
         diagnoses=diagnose(evidence),
@@ -68,7 +69,7 @@ def _findings(evidence: Evidence) -> dict[str, Any]:
     shares, (workers, busy) = importances(evidence), timeline(evidence.trials)
     matrix, wrong = mistakes.mistakes(evidence) or (None, [])
     return {
-        "winner": Result.of(winner, evidence.run.config.objective),
+        "winner": Result.of(winner, evidence.run.ranking),
         "noise": evidence.noise,
         "confirmed": evidence.confirmed,
         "examined": evidence.examined,

@@ -154,8 +154,8 @@ def _at(axis: Axis, value: Any) -> Any:
 
 
 def slices(evidence: Evidence) -> list[Figure]:
-    objective, trials = evidence.run.config.objective, drawn(evidence.trials)
-    scores = {trial.number: trial.score(objective) for trial in trials if trial.has_score}
+    ranking, trials = evidence.run.ranking, drawn(evidence.trials)
+    scores = {trial.number: ranking.score(trial) for trial in trials if trial.has_score}
     worst = scores[next(t.number for t in reversed(trials) if t.has_score)]
     marks: dict[str, Figure] = {
         "stopped": {"symbol": "circle-open", "color": "#6c757d"},
@@ -182,7 +182,7 @@ def slices(evidence: Evidence) -> list[Figure]:
             for kind, mark in marks.items()
             if (members := [trial for trial in groups[kind] if axis.covers(trial)])
         ]
-        y_axis = _value_axis(objective.metric, scores.values())
+        y_axis = _value_axis(ranking.objective.metric, scores.values())
         figures.append(figure(traces, _scale(axis), y_axis, height=310, legend=_BELOW))
     return figures
 
@@ -210,7 +210,7 @@ def importance(by_epoch: dict[int, dict[str, float]]) -> Figure:
 
 def parallel(evidence: Evidence) -> Figure:
     """Drawn as plain lines, since Plotly's own parallel coordinates need WebGL."""
-    axes, trials, objective = evidence.axes, drawn(evidence.scored), evidence.run.config.objective
+    axes, trials, ranking = evidence.axes, drawn(evidence.scored), evidence.run.ranking
     columns = list(range(len(axes) + 1))
 
     def strand(rank: int) -> tuple[list[int], list[float | None]]:
@@ -225,7 +225,7 @@ def parallel(evidence: Evidence) -> Figure:
         style = {"line": {"color": shade, "width": 1.5 if len(trials) < 200 else 0.5}}
         traces.append(_strands(map(strand, ranks), name=name, showlegend=bool(name), **style))
     traces.append(_strands([strand(0)], name="leader", line={"color": "#f59f00", "width": 3}))
-    ends = [(trials[-1].score(objective), 0.0), (trials[0].score(objective), 1.0)]
+    ends = [(ranking.score(trials[-1]), 0.0), (ranking.score(trials[0]), 1.0)]
     marks = [(len(axes), value, place) for value, place in ends]
     for column, axis in enumerate(axes):
         values = axis.bounds if axis.is_numeric else axis.domain.landmarks()[:12]
@@ -234,7 +234,10 @@ def parallel(evidence: Evidence) -> Figure:
         {"x": x, "y": y, "text": text(value, 14), "showarrow": False, "bgcolor": "#ffffffd0"}
         for x, value, y in marks
     ]
-    names = [*(text(axis.name, 24) for axis in axes), f"{text(objective.metric, 24)}, by rank"]
+    names = [
+        *(text(axis.name, 24) for axis in axes),
+        f"{text(ranking.objective.metric, 24)}, by rank",
+    ]
     x_axis = {"tickvals": columns, "ticktext": names, "gridcolor": "#495057"}
     x_axis["range"] = [-0.3, len(axes) + 0.3]
     return figure(traces, x_axis, {"visible": False, "range": [-0.06, 1.06]}, annotations=labels)

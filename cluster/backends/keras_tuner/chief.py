@@ -7,13 +7,19 @@ from cluster.search.dispatcher import Dispatcher
 from cluster.search.schedulers.table import SCHEDULERS
 from cluster.store.directory import Store
 from cluster.worker.context import Job
+from cluster.worker.tasks.table import task_of
 
 
 def search(job: Job, endpoint: Endpoint) -> None:
     store = Store(job.location)
     run = store.run(job.run)
+    task = task_of(run.config)
     rules = SCHEDULERS[run.config.search.scheduler](run.config.search)
-    oracle = LeasingOracle(Dispatcher(store, run, rules), store, run)
+    oracle = LeasingOracle(
+        Dispatcher(store, run, rules, task.space(run.findings.declared), task.declares_parameters),
+        store,
+        run,
+    )
     server = transport.serve(oracle, endpoint)
     while not oracle.over.wait(0.25):
         oracle.expire_leases()

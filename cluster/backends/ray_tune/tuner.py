@@ -21,6 +21,7 @@ from cluster.search.dispatcher import RETRIES, Dispatcher
 from cluster.store.directory import Store
 from cluster.store.records import Run
 from cluster.worker.context import Job
+from cluster.worker.tasks.table import task_of
 
 _STARTING_SECONDS = 20
 # Other nodes reach the storage as the driver does. Its profiles and files mean nothing to them.
@@ -134,7 +135,14 @@ def _start(job: Job, run: Run, address: str | None, env: dict[str, str]) -> Call
 def search(job: Job, address: str | None) -> None:
     store = Store(job.location)
     run = store.run(job.run)
-    dispatcher = Dispatcher(store, run, scheduler_for(run.config.search))
+    task = task_of(run.config)
+    dispatcher = Dispatcher(
+        store,
+        run,
+        scheduler_for(run.config.search),
+        task.space(run.findings.declared),
+        task.declares_parameters,
+    )
     directory, scratch = str(Path.cwd()), os.environ["TUNEFLEET_SCRATCH"]
     os.chdir(scratch)  # Ray puts this directory on each worker's import path
     env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}

@@ -18,11 +18,11 @@ class Space:
     """A parameter is active if its `when` holds and the model reads it."""
 
     def __init__(self, domains: Mapping[str, Domain], parameters: Parameters | None = None) -> None:
-        self._parameters = parameters or Parameters()
+        self.parameters = parameters or Parameters()
         self.conditions: dict[str, Condition] = {
             name: found.read_when
             for name in domains
-            if (found := self._parameters.find(name)) and found.read_when
+            if (found := self.parameters.find(name)) and found.read_when
         }
         needs = {name: self._needs(name, domains) for name in domains}
         try:
@@ -44,6 +44,10 @@ class Space:
         self._switches = {parent for domain in domains.values() for parent in domain.when}
         for reader in self.conditions.values():
             self._switches |= {*reader.inputs, *reader.optional_inputs}
+
+    def extended(self, declared: Mapping[str, Domain]) -> "Space":
+        """With the parameters that a builder has been found to ask for since."""
+        return Space({**declared, **self.domains}, self.parameters)
 
     def _needs(self, name: str, domains: Mapping[str, Domain]) -> list[str]:
         for parent, values in domains[name].when.items():
@@ -67,7 +71,7 @@ class Space:
             if parent not in chosen or identity(chosen[parent]) not in map(identity, values):
                 return False
         reader = self.conditions.get(name)
-        return reader is None or reader.test(self._parameters.with_defaults(chosen))
+        return reader is None or reader.test(self.parameters.with_defaults(chosen))
 
     def choose(self, pick: Callable[[str], Any]) -> Params:
         """Pick a value for each active parameter, parents first."""
@@ -116,7 +120,7 @@ class Space:
     def require_reachable(self) -> None:
         """Refuse a parameter that no trial would read, or whose value no trial would get."""
         for name in self.domains:
-            if (found := self._parameters.find(name)) and found.void_when:
+            if (found := self.parameters.find(name)) and found.void_when:
                 self._require_effect(name, found.void_when)
         unseen = {name for name, domain in self.domains.items() if domain.when} | set(
             self.conditions
@@ -132,7 +136,7 @@ class Space:
 
     def _require_effect(self, name: str, void: Condition) -> None:
         branches = self._telling_branches({*self._switches, name, *void.inputs})
-        values = (self._parameters.with_defaults(fixed) for fixed, _ in branches if name in fixed)
+        values = (self.parameters.with_defaults(fixed) for fixed, _ in branches if name in fixed)
         first = next(values, None)
         if first and void.test(first) and all(map(void.test, values)):
             raise InputError(f"space.{name}: {void.text}")

@@ -23,7 +23,6 @@ from cluster.config.space.grid import Grid, branches_of
 from cluster.search.samplers import forest
 from cluster.search.samplers.coding import decode, distribution, encode
 from cluster.store.records import Run, Trial
-from trainables.models.parameters import MODELS
 
 # The model sees the best and the latest trials only, so a choice costs the same in any study.
 _BEST_SEEN, _LATEST_SEEN = 50, 150
@@ -47,11 +46,9 @@ def draw(seed: int, trial: int, name: str, domain: Domain, redraw: int = 0) -> A
 
 
 class Sampler:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, space: Space) -> None:
         self._run, self._config = run, run.config
-        self._space = Space(
-            run.findings.declared | run.config.space, MODELS.get(run.config.model or "")
-        )
+        self._space = space
         self._trials: dict[int, Trial] = {}
         self._best: dict[int, tuple[int, float]] = {}
         self._tried: dict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
@@ -68,11 +65,11 @@ class Sampler:
             names = tuple(sorted(params))
             self._tried[names].add(tuple(identity(params[name]) for name in names))
         if not trial.declared.keys() <= self._space.domains.keys():
-            self._space = Space(trial.declared | self._space.domains)
+            self._space = self._space.extended(trial.declared)
         self._seen.pop(trial.number, None)
-        if best := trial.best_epoch(self._config.objective):
+        if best := self._run.ranking.best_epoch(trial):
             reached = self._config.search.max_epochs if trial.status == "completed" else 0
-            gain = trial.gain(self._config.objective, best)
+            gain = self._run.ranking.gain(trial, best)
             self._best[trial.number] = (reached or len(trial.epochs), gain)
             if len(self._best) > _BEST_SEEN:
                 del self._best[min(self._best, key=self._best.__getitem__)]
@@ -153,7 +150,7 @@ class Sampler:
     def _by_forest(self, number: int) -> Params:
         trials = [trial for trial in self._shown(number) if trial.epochs or trial.ended]
         for trial in (trial for trial in trials if trial.number not in self._seen):
-            gains = trial.gains(self._config.objective)
+            gains = self._run.ranking.gains(trial)
             self._seen[trial.number] = forest.Seen.of(self._space, trial.params, gains)
         seen = [self._seen[trial.number] for trial in trials]
         return forest.choose(self._space, seen, number, _seed(self._config.seed, number))
@@ -184,8 +181,8 @@ class Sampler:
             for name, domain in self._space.domains.items()
             if name in trial.params and domain.holds(trial.params[name])
         }
-        best = trial.best_epoch(self._config.objective)
-        gain = trial.gain(self._config.objective, best) if best else None
+        best = self._run.ranking.best_epoch(trial)
+        gain = self._run.ranking.gain(trial, best) if best else None
         state = TrialState.COMPLETE if trial.status == "completed" else TrialState.PRUNED
         return optuna.trial.create_trial(
             state=state if trial.epochs or trial.ended else TrialState.RUNNING,

@@ -3,7 +3,7 @@
 from cluster.config.schema import Search
 from cluster.search.schedulers.forecast import Forecast
 from cluster.search.schedulers.halving import Hyperband, Promotion, Stopping
-from cluster.search.schedulers.scheduler import Scheduler, next_stop, rung_epochs
+from cluster.search.schedulers.scheduler import Decision, Scheduler, next_stop, rung_epochs
 
 __all__ = ["SCHEDULERS", "Decision", "Scheduler", "expected_survivors", "next_stop", "rung_epochs"]
 

@@ -12,7 +12,8 @@ from cluster.config.space.conditions import Space
 from cluster.errors import TrialsFailedError
 from cluster.processes import head_starts
 from cluster.store.claim import claim
-from cluster.store.records import Trial
+from cluster.store.directory import Attempt, Store
+from cluster.store.records import Run, Trial
 from cluster.study.deciding.destinations import Location
 from cluster.study.deciding.outputs import scored_evidence
 from cluster.study.observer import Observer
@@ -74,7 +75,11 @@ def confirm(
         heartbeat = last and store.heartbeat(last.number)
         settled = all(map(confirmation.is_settled, trials.values()))
         if fresh or not (settled and heartbeat and heartbeat.outcome == "finished"):
-            Driver(store, plan, launcher, observer, fresh).drive()
+            # These parameters have trained before, so a failure was most likely the machine's.
+            for failed in (trial for trial in trials.values() if trial.status == "failed"):
+                attempt = Attempt(store, store.last_run_number(), failed.number)
+                attempt.begin(lambda trial: trial.but(suspect=True))
+            Driver(store, plan, launcher, observer, fresh, _champion).drive()
         last = store.require_run()
         trials = store.trials(last.since)
     for trial in (trial for trial in trials.values() if trial.status == "failed"):
@@ -86,13 +91,17 @@ def confirm(
     if not found.champions:
         raise TrialsFailedError("no leader has a score on any fresh seed")
     champion = found.champions[0]
-    examined = store.winner(champion, champion.best_epoch(config.objective) or 0)
+    examined = store.winner(champion, run.ranking.best_epoch(champion) or 0)
     return Verdict(
         config.objective,
         found.standings,
         found.is_clear,
         examined.test_accuracy if examined else None,
     )
+
+
+def _champion(store: Store, run: Run, trials: list[Trial]) -> Trial | None:
+    return next(iter(Confirmation.of(store, run, trials).champions), None)
 
 
 def _again(leader: Trial, repeat: int, number: int) -> Trial:

@@ -2,27 +2,30 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from cluster import processes
 from cluster.analysis import confirmation
 from cluster.analysis.evidence import Evidence
-from cluster.analysis.ranking import Result
+from cluster.analysis.leaderboard import Result
+from cluster.config.schema import Config
 from cluster.errors import StudyError
-from cluster.store.directory import Store
-from cluster.store.records import Run, Trial
 from cluster.study.deciding import destinations
 from cluster.study.deciding.destinations import Location
+from cluster.study.deciding.further_training import StoredTrial, trained_further
 from cluster.study.deciding.outputs import scored_evidence
 from cluster.study.observer import Observer
-from cluster.study.planning import changes, machine
+from cluster.study.planning import changes
 from cluster.worker.context import Job
-from cluster.worker.exporting import PROGRESS, ExportRequest, ExportResult
+from cluster.worker.tasks.task import ExportRequest, ExportResult
 from trainables.credentials import without_login
 from trainables.errors import ExportError, InputError
 from trainables.hardware import thread_limits
+
+_EXPORTER = "cluster.worker.exporting:export"
 
 
 @dataclass(frozen=True)
@@ -50,50 +53,68 @@ def export(
     evidence, observer = scored_evidence(study), observer or Observer()
     config = changes.relocated(evidence.run, overrides)
     _require_sense(evidence, saved_model, refit, epochs, more_epochs)
-    is_folder = saved_model or not config.model
-    if (Path(output).suffix == ".keras") == is_folder and config.model:
+    is_model = evidence.task.is_keras_model
+    is_folder = saved_model or not is_model
+    if is_model and (Path(output).suffix == ".keras") == is_folder:
         rule = "a SavedModel is a folder, so its name must not" if is_folder else "its name must"
         raise InputError(f"{output}: {rule} end in .keras (see --format)")
     target = destinations.require_free(output, force, is_folder)
     beside = Path(f"{target if is_folder else target.with_suffix('')}.json")
     destinations.require_free(beside, force)
-    store, run, trial = _chosen(evidence, rank, observer)
-    best = trial.best_epoch(config.objective) or 0
-    anew, more = (epochs or best) if refit else 0, more_epochs or 0
-    env, gpus = thread_limits(config.resources.cpus) | {"CUDA_VISIBLE_DEVICES": ""}, 0.0
-    if anew or more:
+    chosen = _chosen(evidence, rank, observer)
+    training = "refit" if refit else "continued" if more_epochs else "search"
+    source: AbstractContextManager[StoredTrial] = nullcontext(chosen)
+    if training != "search":
         changes.require_same_data(evidence.run, config, observer)
-        shares = machine.share_out(config, run.shape)
-        env, gpus = shares.slots()[0], shares.gpus
-
-    def follow(line: str) -> None:
-        if line.startswith(PROGRESS):
-            observer.working("training", int(line.split()[1]) - best * bool(more), anew or more)
-
-    try:
-        with destinations.staged(target) as path:
-            made: ExportResult = processes.call(
-                "cluster.worker.exporting:export",
-                Job(store.files.location, run.number, config.data_path, gpus),
-                ExportRequest(trial, best, path, saved_model, anew, more),
-                env=env,
-                log=follow,
-            )
-    except ExportError as error:
-        raise StudyError(f"nothing was written: {error}") from error
-    if not (anew or more) and (examined := store.winner(trial, best)):
-        made.test_accuracy = examined.test_accuracy
-    number = trial.known_as
-    result = Result.of(next(t for t in evidence.scored if t.number == number), config.objective)
-    about = _about(evidence, result, made, "refit" if anew else "continued" if more else "search")
-    if more and (now := made.metrics[config.objective.metric]) is not None:
-        first = trial.epochs[best - 1].of_export
-        if config.objective.gain(now) < config.objective.gain(first[config.objective.metric] or 0):
-            observer.warn(f"no further epoch beat epoch {best}; the plain export is the better one")
+        count = more_epochs or epochs or chosen.best_epoch
+        source = trained_further(chosen, config, refit, count, observer)
+    with source as exported:
+        made = _write(exported, config, target, saved_model)
+        if examined := exported.store.winner(exported.trial, exported.best_epoch):
+            made = replace(made, test_accuracy=examined.test_accuracy)
+    if more_epochs and _gain(exported) < _gain(chosen):
+        observer.warn(
+            f"no further epoch beat epoch {chosen.best_epoch}; the plain export is the better one"
+        )
+    searched = next(trial for trial in evidence.scored if trial.number == chosen.trial.known_as)
+    result = Result.of(searched, evidence.run.ranking)
+    about = _about(evidence, result, exported, made, training)
     text = json.dumps(about, indent=2, ensure_ascii=False)
     return Exported(
         result, destinations.write(beside, f"{text}\n".encode(), True), about, made.summary
     )
+
+
+def _write(exported: StoredTrial, config: Config, target: Path, saved_model: bool) -> ExportResult:
+    run, trial = exported.run, exported.trial
+    job = Job(exported.store.files.location, run.number, config.data_path)
+    env = thread_limits(config.resources.cpus) | {"CUDA_VISIBLE_DEVICES": ""}
+    try:
+        with destinations.staged(target) as path:
+            request = ExportRequest(
+                trial, exported.best_epoch, path, saved_model, bool(run.further)
+            )
+            made: ExportResult = processes.call(
+                _EXPORTER, job, request, env=env, log=lambda line: None
+            )
+    except ExportError as error:
+        raise StudyError(f"nothing was written: {error}") from error
+    return made
+
+
+def _metrics(exported: StoredTrial) -> dict[str, float | None]:
+    metrics = exported.trial.epochs[exported.best_epoch - 1].of_export
+    if not exported.run.is_refit:
+        return metrics
+    # The validation images have been trained on, so their scores would flatter.
+    flattered = {name for name in metrics if name.startswith("val")}
+    flattered |= {exported.run.config.objective.metric} - {"loss", "accuracy"}
+    return {name: value for name, value in metrics.items() if name not in flattered}
+
+
+def _gain(exported: StoredTrial) -> float:
+    objective = exported.run.config.objective
+    return objective.gain(_metrics(exported)[objective.metric] or 0)
 
 
 def _require_sense(
@@ -112,7 +133,7 @@ def _require_sense(
             "--refit adds the validation images, but the study has no data",
         ),
         (
-            saved_model and not config.model,
+            saved_model and not evidence.task.is_keras_model,
             "a trainable is exported as its checkpoint; drop --format",
         ),
     ):
@@ -120,7 +141,7 @@ def _require_sense(
             raise InputError(message)
 
 
-def _chosen(evidence: Evidence, rank: int, observer: Observer) -> tuple[Store, Run, Trial]:
+def _chosen(evidence: Evidence, rank: int, observer: Observer) -> StoredTrial:
     """The confirmed trials come first, in their confirmed order."""
     order, confirmed = [], evidence.confirmed
     if confirmed:
@@ -133,10 +154,12 @@ def _chosen(evidence: Evidence, rank: int, observer: Observer) -> tuple[Store, R
     order += [(evidence.store, evidence.run, t) for t in evidence.scored if t.number not in taken]
     if not 1 <= rank <= len(order):
         raise InputError(f"--rank is {rank}, but it must be from 1 to {len(order)}")
-    return order[rank - 1]
+    return StoredTrial(*order[rank - 1])
 
 
-def _about(evidence: Evidence, result: Result, made: ExportResult, training: str) -> dict[str, Any]:
+def _about(
+    evidence: Evidence, result: Result, exported: StoredTrial, made: ExportResult, training: str
+) -> dict[str, Any]:
     config, data = evidence.run.config, evidence.run.data
     standings = evidence.confirmed.standings if evidence.confirmed else []
     confirmed = next((asdict(c) for c in standings if c.trial == result.trial), None)
@@ -152,7 +175,7 @@ def _about(evidence: Evidence, result: Result, made: ExportResult, training: str
         "spread": result.spread,
         "confirmed": confirmed and {key: confirmed[key] for key in ("scores", "mean", "margin")},
         "training": training,
-        "epoch": made.epoch,
-        "metrics": made.metrics,
+        "epoch": exported.best_epoch,
+        "metrics": _metrics(exported),
         "test_accuracy": made.test_accuracy,
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cluster.analysis.diagnoses import Diagnoses, diagnose
 from cluster.analysis.evidence import Evidence
-from cluster.analysis.ranking import Result, leaderboard
+from cluster.analysis.leaderboard import Result, leaderboard
 from cluster.analysis.status import Status
 from cluster.config.schema import Objective
 from cluster.errors import StudyError
@@ -28,7 +28,7 @@ def status(study: Location) -> Status:
 def standings(study: Location) -> tuple[Objective, list[Result]]:
     store = Store(os.fspath(study))
     run = store.require_run()
-    return run.config.objective, leaderboard(store.trials(run.since).values(), run.config.objective)
+    return run.config.objective, leaderboard(store.trials(run.since).values(), run.ranking)
 
 
 def scored_evidence(study: Location) -> Evidence:

@@ -13,6 +13,7 @@ from cluster.store.directory import Store
 from cluster.store.records import DataSummary, Findings, Run, any_score
 from cluster.study.observer import Observer
 from cluster.worker import sources
+from cluster.worker.tasks.table import task_of
 from trainables.credentials import without_login
 from trainables.errors import InputError
 
@@ -45,10 +46,10 @@ def differences(
 
 
 def _identity(config: Config, data: DataSummary | None) -> dict[str, str]:
-    search = config.search
+    search, task = config.search, task_of(config)
     code = config.code and f"{Path(config.code[0]).name}:{config.code[1]}"
     identity = {
-        "model" if config.model else "trainable": code or config.model,
+        task.key: code or task.name,
         "objective": f"{config.objective.mode} {config.objective.metric}",
         "seed": config.seed,
         "fast_path": str(config.fast_path).lower(),

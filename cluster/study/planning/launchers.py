@@ -13,6 +13,7 @@ from cluster.processes import Log, share_keras
 from cluster.study.planning import machine
 from cluster.study.planning.machine import Shares
 from cluster.worker.context import Job
+from cluster.worker.tasks.table import task_of
 from trainables.data.images import DataShape
 from trainables.errors import InputError
 from trainables.hardware import ANY_GPU, best_precision, visible_gpus
@@ -53,7 +54,8 @@ class Launcher:
 
 
 def _for_local_ray(config: Config, shares: Shares) -> dict[str, str]:
-    return share_keras(shares.environment()) if config.model else shares.environment()
+    env = shares.environment()
+    return share_keras(env) if task_of(config).is_keras_model else env
 
 
 class ChiefLauncher(Launcher):

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from cluster.backends.capacity import Node, gpu_share
 from cluster.config.schema import Config
+from cluster.worker.tasks.table import task_of
 from trainables.data.images import DataShape
 from trainables.errors import InputError
 from trainables.hardware import free_memory, thread_limits, visible_gpus
-from trainables.models.parameters import MODELS
 
 _WORKER_BYTES = 1.2e9  # TensorFlow with a small CNN
 _SMALL_PIXELS = 64 * 64
@@ -50,7 +50,7 @@ def is_small(config: Config, shape: DataShape | None) -> bool:
     """Whether several trials may share a GPU. The size of users' own models is not known."""
     # Data that has not been read is known to be small only if it is one of the named sets.
     small = math.prod(shape.image[:2]) <= _SMALL_PIXELS if shape else not config.data_path
-    return config.model in MODELS and small
+    return task_of(config).built_in is not None and small
 
 
 def share_out(config: Config, shape: DataShape | None) -> Shares:

@@ -23,12 +23,13 @@ from cluster.study.observer import Observer
 from cluster.study.planning import changes, machine, starting_points
 from cluster.study.planning.launchers import Launcher
 from cluster.worker import sources
+from cluster.worker.tasks.table import task_of
+from cluster.worker.tasks.task import Task
 from trainables.credentials import without_login
 from trainables.data import cache
 from trainables.data.images import Progress
 from trainables.errors import InputError
 from trainables.hardware import thread_limits
-from trainables.models.parameters import LOOP, MODELS, Parameters
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -44,6 +45,10 @@ class Plan:
     findings: Findings
     shares: machine.Shares
     continues: Run | None  # the last run, if its trials still count
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.config)
 
     @property
     def rungs(self) -> list[int]:
@@ -76,11 +81,12 @@ def make_plan(config: Config, launcher: Launcher, observer: Observer, download: 
     with builtin.blaming("storage"):
         store = Store(config.location)
         last = _last_run(store)
+    task = task_of(config)
     # A study that goes on was accepted once, perhaps by an earlier tunefleet.
     is_new_space = not (last and last.config.space == config.space)
-    if not config.has_builder:  # the whole space is known, so refuse it before reading any data
-        _trial_cap(config, _space(config, {}, is_new_space), None)
-    _, source = sources.user_files(config)
+    if not task.declares_parameters:  # the whole space is known, so check it before any data
+        _trial_cap(task, _space(task, {}, is_new_space), None)
+    _, source = task.user_files()
     # Only before slow work, since a study that has finished needs no backend.
     warm_up = functools.cache(lambda: launcher.warm_up(config) if download else None)
 
@@ -88,20 +94,20 @@ def make_plan(config: Config, launcher: Launcher, observer: Observer, download: 
         warm_up()
         observer.working(label, done, total)
 
-    data = _summarise_data(config, working, download or config.has_builder)
+    data = _summarise_data(config, working, download or task.declares_parameters)
     if last and changes.differences(
         store, last, changes.with_findings(config, last.findings), data, source
     ):
         last = None
     shares = launcher.shares(config, data.shape if data else None)
-    findings = _findings(config, last, launcher.precision(shares), working)
+    findings = _findings(task, last, launcher.precision(shares), working)
     if findings.traits.objective_at_end and config.search.scheduler != "none":
         _require_no_scheduler(config, observer)
     config = changes.with_findings(config, findings)
-    space = _space(config, findings.declared, is_new=last is None)
-    if data and config.model and "cutout" not in findings.declared:
+    space = _space(task, findings.declared, is_new=last is None)
+    if data and task.is_keras_model and "cutout" not in findings.declared:
         builtin.require_cutout_fits(config.space, data.shape.image)
-    trials = _trial_cap(config, space, findings)
+    trials = _trial_cap(task, space, findings)
     if last and last.config.search == config.search:
         trials = max(trials, last.trials)  # an earlier tunefleet's grid may have had more points
     for message in [*_warnings(config, trials), *findings.warnings]:
@@ -143,15 +149,16 @@ def _summarise_data(config: Config, progress: Progress, download: bool) -> DataS
     )
 
 
-def _findings(config: Config, last: Run | None, best: str, progress: Progress) -> Findings:
+def _findings(task: Task, last: Run | None, best: str, progress: Progress) -> Findings:
+    config = task.config
     if last and (last.config.search.sampler == "grid") == (config.search.sampler == "grid"):
         return last.findings
     automatic = best if config.fast_path else "float32"
     precision: str = automatic if config.precision == "auto" else config.precision
     precision = last.findings.precision if last else precision
-    if config.model in MODELS:
+    if task.checking is None:
         return Findings(precision=precision)
-    progress("trying the model" if config.model else "loading the trainable", 0, 0)
+    progress(task.checking, 0, 0)
     findings: Findings = processes.call(
         "cluster.worker.inspection:inspect_code",
         config,
@@ -159,7 +166,7 @@ def _findings(config: Config, last: Run | None, best: str, progress: Progress) -
         last.findings if last else None,
         env=thread_limits(1) | {"CUDA_VISIBLE_DEVICES": ""},
         log=lambda line: None,
-        keras=bool(config.model),
+        keras=task.is_keras_model,
     )
     return findings
 
@@ -172,24 +179,17 @@ def _require_no_scheduler(config: Config, observer: Observer) -> None:
     observer.warn(f"{why}, and none is used; for a faster search, {remedy}")
 
 
-def _space(config: Config, declared: Mapping[str, Any], is_new: bool) -> Space:
-    parameters = MODELS.get(config.model or "")
-    if config.has_builder:
-        parameters = Parameters(
-            *(p for p in LOOP if p.name not in declared or p.name == "batch_size")
-        )
-        ours = {name: domain for name, domain in config.space.items() if name not in declared}
-        builtin.require_known(ours, parameters, Path(config.model or "").name, declared)
-        builtin.conform(config.space, parameters)
-    space = Space({**declared, **config.space}, parameters)
+def _space(task: Task, declared: Mapping[str, Any], is_new: bool) -> Space:
+    task.require_known_parameters(declared)
+    space = task.space(declared)
     if is_new:
         space.require_reachable()
     return space
 
 
-def _trial_cap(config: Config, space: Space, findings: Findings | None) -> int:
-    asked = config.search.trials
-    if config.search.sampler == "grid":
+def _trial_cap(task: Task, space: Space, findings: Findings | None) -> int:
+    asked = task.config.search.trials
+    if task.config.search.sampler == "grid":
         size = Grid(
             findings.branches if findings and findings.branches else branches_of(space)
         ).size
@@ -199,7 +199,7 @@ def _trial_cap(config: Config, space: Space, findings: Findings | None) -> int:
                 f"{MOST_TRIALS:,}; set search.trials or use another sampler"
             )
         return min(asked or size, size)
-    if not config.has_builder:
+    if not task.declares_parameters:
         with suppress(InputError):  # the space is continuous, or too branched to count
             return min(asked or DEFAULT_TRIALS, Grid(branches_of(space)).size)
     return asked or DEFAULT_TRIALS

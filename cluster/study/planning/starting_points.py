@@ -2,20 +2,17 @@
 
 from typing import Any
 
-from cluster.analysis.ranking import ranked
 from cluster.config.schema import Config
 from cluster.config.space import builtin
 from cluster.config.space.conditions import Params, Space
 from cluster.config.space.domains import Domain, Range
 from cluster.store.directory import Store
 from trainables.errors import InputError, suggestion
-from trainables.models.parameters import MODELS, Parameters
 
 _WARM_TRIALS = 5
 
 
 def given_points(config: Config, space: Space) -> list[Params]:
-    parameters = MODELS.get(config.model or "", Parameters())
     points = []
     for index, given in enumerate(config.search.initial):
         point = {}
@@ -23,7 +20,7 @@ def given_points(config: Config, space: Space) -> list[Params]:
             with builtin.blaming(f"search.initial.{index}.{name}"):
                 if name not in space.domains:
                     raise InputError(f"it is not in the space; {suggestion(name, space.domains)}")
-                point[name] = builtin.clean(parameters, name, value)
+                point[name] = builtin.clean(space.parameters, name, value)
                 if not (domain := space.domains[name]).holds(point[name]):
                     raise InputError(f"{value} is outside {domain}")
                 point[name] = _nearest(domain, point[name])
@@ -38,7 +35,7 @@ def warm_points(location: str, space: Space, trials: int) -> list[Params]:
     with builtin.blaming("search.warm_start"):
         store = Store(location)
         run = store.require_run()
-        order = ranked(store.trials(run.since).values(), run.config.objective)
+        order = run.ranking.best_first(store.trials(run.since).values())
         leaders = [trial for trial in order if trial.has_score]
         points = []
         for trial in leaders[: min(_WARM_TRIALS, max(1, trials // 2))]:

@@ -1,9 +1,7 @@
 """Starts a study or continues it, and sees the run to its end."""
 
 import hashlib
-import os
 import platform
-import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
@@ -11,14 +9,12 @@ from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, Literal
 
-from cluster.analysis.confirmation import Confirmation
 from cluster.analysis.progress import ProgressReader
-from cluster.analysis.ranking import ranked
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.errors import StudyError, TrialsFailedError
 from cluster.processes import head_starts, start, start_early
 from cluster.store import checkpoints, images
-from cluster.store.claim import claim, lock_name
+from cluster.store.claim import claim, this_driver
 from cluster.store.directory import Attempt, Store
 from cluster.store.records import Run, Trial, any_score
 from cluster.study.observer import Observer
@@ -93,6 +89,10 @@ def _would_hide_scores(store: Store, plan: Plan) -> bool:
     return last is not None and any_score(store.trials(last.since).values())
 
 
+def _leader(store: Store, run: Run, trials: list[Trial]) -> Trial | None:
+    return next(iter(run.ranking.best_first(trials)), None)
+
+
 class Driver:
     def __init__(
         self,
@@ -101,9 +101,10 @@ class Driver:
         launcher: Launcher,
         observer: Observer,
         given: Sequence[Trial] = (),
+        choose_winner: Callable[[Store, Run, list[Trial]], Trial | None] = _leader,
     ) -> None:
         """`given` trials are added as they are, without the sampler."""
-        self._launcher = launcher
+        self._launcher, self._choose_winner = launcher, choose_winner
         self._store, self._plan, self._observer = store, plan, observer
         config, number = plan.config, store.last_run_number() + 1
         self._run = Run(
@@ -117,10 +118,7 @@ class Driver:
             data=plan.data,
             workers=plan.shares.workers,
             gpus=plan.shares.gpus,
-            started=time.time(),
-            host=socket.gethostname(),
-            lock=lock_name(store),
-            pid=os.getpid(),
+            **this_driver(store),
             versions={"python": platform.python_version()} | _versions(),
         )
         self._job = Job(config.location, number, config.data_path)
@@ -167,9 +165,7 @@ class Driver:
 
         def is_due(trial: Trial) -> bool:
             # With no score yet, any failure was most likely the machine's, and may be mended.
-            retried = trial.status == "failed" and (
-                trial.suspect or scoreless or trial.origin is not None
-            )
+            retried = trial.status == "failed" and (trial.suspect or scoreless)
             return retried or trial.status == "running"
 
         trials |= self._pause(trials, is_due)
@@ -177,7 +173,7 @@ class Driver:
         progress = ProgressReader(self._store, self._run, trials)
 
         with closing(self._launch()) as backend:
-            is_local = self._run.config.model and not self._launcher.is_remote
+            is_local = self._plan.task.is_keras_model and not self._launcher.is_remote
             if is_local and machine.memory_slots() > self._run.workers:
                 start_early(_SCORER, _scorer_environment(), keras=True)
             self._wait(backend, lambda: self._observer.update(progress.snapshot()))
@@ -219,13 +215,11 @@ class Driver:
         return running.result()
 
     def _score_winner(self, trials: dict[int, Trial]) -> None:
-        config = self._run.config
-        order = ranked(trials.values(), config.objective)
-        if order and order[0].origin is not None:
-            order = Confirmation.of(self._store, self._run, list(trials.values())).champions
-        best = next(iter(order), None)
-        epoch = best and best.best_epoch(config.objective)
-        if not (config.model and best and epoch) or self._store.winner(best, epoch):
+        if not self._plan.task.is_keras_model:
+            return
+        best = self._choose_winner(self._store, self._run, list(trials.values()))
+        epoch = best and self._run.ranking.best_epoch(best)
+        if not (best and epoch) or self._store.winner(best, epoch):
             return
         self._observer.working("scoring the winner")
         try:
@@ -251,7 +245,7 @@ def _versions() -> dict[str, str]:
 def _heading(plan: Plan, existing: int) -> str:
     config, trials = plan.config, max(plan.trials, existing)
     verb = "continuing" if existing else "starting"
-    precision = f", in {plan.findings.precision}" if config.model else ""
+    precision = f", in {plan.findings.precision}" if plan.task.is_keras_model else ""
     return (
         f"{verb} {config.name}: {trials} trial{'s' * (trials > 1)} on {config.backend}{precision}"
     )

@@ -6,10 +6,11 @@ from functools import cached_property
 
 from cluster.analysis.diagnoses import Diagnoses, diagnose
 from cluster.analysis.evidence import Evidence
-from cluster.analysis.ranking import Result, leaderboard
+from cluster.analysis.leaderboard import Result, leaderboard
 from cluster.config.schema import Config
 from cluster.errors import TrialsFailedError
 from cluster.store.directory import Store
+from cluster.store.ranking import Ranking
 from cluster.store.records import Trial
 from cluster.study.planning.plan import Plan
 from trainables.credentials import without_login
@@ -30,6 +31,11 @@ class Outcome:
         return diagnose(self._evidence)
 
     @property
+    def has_model(self) -> bool:
+        """False for a trainable, whose export is its checkpoint."""
+        return self._evidence.task.is_keras_model
+
+    @property
     def confirmed(self) -> int | None:
         """The trial that a confirmation has chosen, if there is one."""
         return self._evidence.winning_number if self._evidence.confirmed else None
@@ -37,7 +43,7 @@ class Outcome:
     @classmethod
     def of(cls, store: Store, plan: Plan, trials: dict[int, Trial]) -> "Outcome":
         config = plan.config
-        results = leaderboard(trials.values(), config.objective)
+        results = leaderboard(trials.values(), Ranking(config.objective))
         epoch = results[0].best_epoch if results else None
         if epoch is None:
             reasons = Counter(result.reason for result in results).most_common(1)
@@ -50,7 +56,7 @@ class Outcome:
             config=config,
             results=results,
             test_accuracy=winner.test_accuracy if winner else None,
-            awaits_test=config.model is not None and winner is None,
+            awaits_test=plan.task.is_keras_model and winner is None,
             out_of_time=bool(config.search.time_limit) and unfinished,
             _evidence=Evidence.of(store, list(trials.values())),
         )

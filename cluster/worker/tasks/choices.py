@@ -9,7 +9,7 @@ from cluster.config.space.conditions import Params
 from cluster.config.space.domains import Domain
 from cluster.search.samplers.sampler import draw
 from cluster.store.records import Run, Trial
-from trainables.models.parameters import LOOP
+from trainables.models.shared_parameters import LOOP
 
 DOMAIN: TypeAdapter[Domain] = TypeAdapter(Domain)
 

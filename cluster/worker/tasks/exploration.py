@@ -18,12 +18,11 @@ from cluster.worker.tasks.choices import DOMAIN
 from trainables.builders.dry_fit import DryFit, dry_fit
 from trainables.builders.hyperparameters import AskingHyperParameters
 from trainables.builders.importing import ImportedBuilder
-from trainables.builders.recipe import BuilderRecipe, overrides_fit
+from trainables.builders.recipe import BuilderRecipe
 from trainables.builders.traits import BuilderTraits
 from trainables.data.splits import SearchData
 from trainables.errors import InputError, SettingError
 from trainables.fast_path.optimizer_internals import unwrapped
-from trainables.models.parameters import APPLICATIONS
 from trainables.training import weights
 from trainables.training.engine import fresh_session
 from trainables.user_code import describe
@@ -59,13 +58,13 @@ class Explorer:
         data: SearchData,
         files: list[Path],
         traits: BuilderTraits,
+        is_trusted: bool,
     ) -> None:
         self._config, self._builder, self.files, self.traits = config, builder, files, traits
         self._hypermodel = builder.for_training()
-        self.overrides_fit = overrides_fit(self._hypermodel)
+        self.overrides_fit = builder.overrides_fit
         self.sample = data.sample(max(8, 2 * len(data.shape.class_names)))
-        # keras-tuner's applications take seconds to build, and have no branches or mistakes.
-        self._trusted = config.model in APPLICATIONS
+        self._trusted = is_trusted  # to have no branches or mistakes
         self._builds: dict[str, Build] = {}
         self._homes: dict[str, Build] = {}  # the first build that read each name
         queue = [self._build({})]

@@ -9,7 +9,7 @@ from cluster.config.space.grid import Grid, branches_of
 from cluster.search.samplers.coding import decode, encode
 from cluster.search.samplers.sampler import draw
 from trainables.errors import InputError
-from trainables.models.parameters import MODELS
+from trainables.models.table import MODELS
 
 domain = TypeAdapter(Domain).validate_python
 
@@ -89,27 +89,27 @@ def test_a_grid_has_each_active_combination_once():
 
 
 def test_a_parameter_is_absent_where_the_model_would_not_read_it():
-    found = points({"momentum": [0.5, 0.9], "optimizer": ["sgd", "adam"]}, MODELS["cnn"])
+    found = points({"momentum": [0.5, 0.9], "optimizer": ["sgd", "adam"]}, MODELS["cnn"].parameters)
     assert len(found) == 3
     assert {"optimizer": "adam"} in found
-    found = points({"blocks": [1, 2], "width_1": 8, "width": [16, 32]}, MODELS["cnn"])
+    found = points({"blocks": [1, 2], "width_1": 8, "width": [16, 32]}, MODELS["cnn"].parameters)
     assert len(found) == 3
     assert {"blocks": 1, "width_1": 8} in found
 
 
 def mlp_space(entries):
-    return Space({name: domain(entry) for name, entry in entries.items()}, MODELS["mlp"])
+    return Space({name: domain(entry) for name, entry in entries.items()}, MODELS["mlp"].parameters)
 
 
 def test_nesterov_is_absent_where_momentum_is_0():
     entries = {"nesterov": [False, True], "momentum": [0.0, 0.9], "optimizer": "sgd"}
-    found = [(p["momentum"], p.get("nesterov")) for p in points(entries, MODELS["mlp"])]
+    found = [(p["momentum"], p.get("nesterov")) for p in points(entries, MODELS["mlp"].parameters)]
     assert sorted(found) == [(0.0, None), (0.9, False), (0.9, True)]
 
 
 def test_muons_settings_are_absent_where_an_mlp_has_no_hidden_layer():
     entries = {"muon_scale": 2.0, "momentum": 0.5, "optimizer": "muon", "dense_layers": [0, 1]}
-    found = sorted(points(entries, MODELS["mlp"]), key=len)
+    found = sorted(points(entries, MODELS["mlp"].parameters), key=len)
     assert found == [{"optimizer": "muon", "dense_layers": 0}, entries | {"dense_layers": 1}]
 
 

@@ -14,14 +14,14 @@ from cluster.worker.sources import load_data, silent
 from tests.support import DIGITS, write_digits
 from trainables.fast_path.optimizer_internals import unwrapped
 from trainables.hardware import Hardware
-from trainables.models.parameters import MODELS
+from trainables.models.table import MODELS
 from trainables.training import engine, optimizers
 from trainables.training.classifier import Classifier
 from trainables.training.recipes import BuiltInRecipe
 from trainables.training.schedules import Schedule
 
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
-OPTIMIZERS = MODELS["cnn"].declared["optimizer"].choices
+OPTIMIZERS = MODELS["cnn"].parameters.declared["optimizer"].choices
 SMALL = {
     "mlp": {"units": 4},
     "cnn": {"blocks": 2, "width": 2, "units": 4, "dense_layers": 2},
@@ -56,7 +56,7 @@ def classifier(data, model, precision="float32", **params):
 
 
 def dialled(renormalise=False, **params):
-    values = MODELS["mlp"].with_defaults(params)
+    values = MODELS["mlp"].parameters.with_defaults(params)
     optimizer = optimizers.build(values, Schedule(values, 1, 1), renormalise)
     optimizers.set_runtime_parameters(optimizer, values)
     return optimizer
@@ -91,7 +91,8 @@ def other_values(parameter, now):
 
 def each_parameter():
     seen = set()
-    for model, parameters in MODELS.items():
+    for model, described in MODELS.items():
+        parameters = described.parameters
         for name, parameter in parameters.declared.items():
             # The optimizer and the loop are one code for all; the layers are each model's own.
             own = model == "fast_cnn" and name in (
@@ -111,8 +112,8 @@ def each_parameter():
 @pytest.mark.parametrize(("model", "name"), list(each_parameter()))
 def test_changing_a_parameter_changes_the_model_the_optimizer_or_the_batches(digits, model, name):
     base = NEEDS.get(name.removesuffix("_1"), {})
-    values = MODELS[model].with_defaults(SMALL[model] | base)
-    others = other_values(MODELS[model].find(name), values[name.removesuffix("_1")])
+    values = MODELS[model].parameters.with_defaults(SMALL[model] | base)
+    others = other_values(MODELS[model].parameters.find(name), values[name.removesuffix("_1")])
     seen = [
         behaviour(digits, model, base | change) for change in [{}, *({name: v} for v in others)]
     ]
@@ -145,7 +146,7 @@ def test_each_parameter_changes_what_each_model_learns(digits, monkeypatch, mode
     # With fewer units, all may be dead.
     common = {"learning_rate": 0.02} | {n: 8 for n in ("width", "units") if n in SMALL[model]}
     changed = {"clip_value": 1e-3, "clip_norm": 1e-3, "activation": "tanh", "schedule": "cosine"}
-    declared, baselines, idle = MODELS[model].declared, {}, []
+    declared, baselines, idle = MODELS[model].parameters.declared, {}, []
     names = [*declared, *(f"{name}_1" for name in declared if declared[name].layers)]
     for name in names:
         if (model, name) == ("fast_cnn", "normalization"):
@@ -154,7 +155,7 @@ def test_each_parameter_changes_what_each_model_learns(digits, monkeypatch, mode
         base = common | NEEDS.get(shared, {})
         if (key := str(base)) not in baselines:
             baselines[key] = outcome(digits, model, precision, base)
-        now = MODELS[model].with_defaults(SMALL[model] | base)[shared]
+        now = MODELS[model].parameters.with_defaults(SMALL[model] | base)[shared]
         value = changed.get(name) or other_values(declared[shared], now)[0]
         after = outcome(digits, model, precision, base | {name: value})
         assert np.isfinite(after).all(), name
@@ -259,7 +260,7 @@ def test_schedules_follow_their_formulas(name, warm):
         assert float(schedule(step)) == pytest.approx(2 * expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("schedule", MODELS["mlp"].declared["schedule"].choices)
+@pytest.mark.parametrize("schedule", MODELS["mlp"].parameters.declared["schedule"].choices)
 def test_every_schedule_survives_a_pause_exactly(digits, tmp_path, schedule):
     keys = {"schedule": schedule, "warmup": 0.3, "plateau_patience": 1, "learning_rate": 0.3}
     keys |= {"dropout": 0.2, "cutout": 2, "optimizer": "sgd", "nesterov": True}

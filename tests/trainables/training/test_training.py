@@ -13,7 +13,7 @@ from trainables.data.images import DataShape, Labelled
 from trainables.data.splits import Split
 from trainables.errors import InfeasibleError
 from trainables.hardware import Hardware
-from trainables.models.parameters import MODELS
+from trainables.models.table import MODELS
 from trainables.training import augment, engine, resident
 from trainables.training.batches import Encoding, TrainingBatches
 from trainables.training.classifier import Classifier
@@ -153,7 +153,7 @@ def test_trials_that_differ_in_dials_share_compiled_steps_and_train_as_if_fresh(
 
 @pytest.mark.long
 @pytest.mark.parametrize("precision", ["float32", "mixed_bfloat16"])
-@pytest.mark.parametrize("activation", MODELS["cnn"].declared["activation"].choices)
+@pytest.mark.parametrize("activation", MODELS["cnn"].parameters.declared["activation"].choices)
 def test_every_activation_trains_with_batch_norm(digits, precision, activation):
     keys = {"activation": activation, "batch_norm": True, "blocks": 1, "convs_per_block": 2}
     trainable = classifier(digits, "cnn", precision, **keys, width=8, input_batch_norm=True)

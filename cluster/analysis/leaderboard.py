@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from cluster.config.schema import Objective
+from cluster.store.ranking import Ranking
 from cluster.store.records import Trial, TrialStatus
 
 
@@ -21,23 +21,19 @@ class Result:
     reason: str | None
 
     @classmethod
-    def of(cls, trial: Trial, objective: Objective) -> "Result":
+    def of(cls, trial: Trial, ranking: Ranking) -> "Result":
         return cls(
             trial=trial.number,
             status=trial.status,
             params=trial.params,
             epochs=len(trial.epochs),
-            best_epoch=trial.best_epoch(objective),
-            score=trial.score(objective),
-            spread=trial.spread(objective),
+            best_epoch=ranking.best_epoch(trial),
+            score=ranking.score(trial),
+            spread=ranking.spread(trial),
             history=[epoch.metrics for epoch in trial.epochs],
             reason=trial.reason,
         )
 
 
-def ranked(trials: Iterable[Trial], objective: Objective) -> list[Trial]:
-    return sorted(trials, key=lambda trial: trial.standing(objective))
-
-
-def leaderboard(trials: Iterable[Trial], objective: Objective) -> list[Result]:
-    return [Result.of(trial, objective) for trial in ranked(trials, objective)]
+def leaderboard(trials: Iterable[Trial], ranking: Ranking) -> list[Result]:
+    return [Result.of(trial, ranking) for trial in ranking.best_first(trials)]

@@ -1,0 +1,58 @@
+"""Which of two trials is the better. The scheduler, the sampler, the leaderboard and the choice of
+checkpoints to keep all ask this one object.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cluster.config.schema import Objective
+
+if TYPE_CHECKING:
+    from cluster.store.records import Trial
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """A *gain* is the objective's value, negated if lower is better, so that higher always is."""
+
+    objective: Objective
+
+    def gain(self, trial: Trial, epoch: int) -> float:
+        """After an epoch, counted from 1. It is -inf if that epoch has no finite score."""
+        record = trial.epochs[epoch - 1]
+        value = record.metrics.get(self.objective.metric) if record.scored else None
+        return -math.inf if value is None else self.objective.gain(value)
+
+    def gains(self, trial: Trial) -> list[float]:
+        """After each epoch. Empty if the trial has no score."""
+        if not trial.has_score:
+            return []
+        return [self.gain(trial, epoch) for epoch in range(1, len(trial.epochs) + 1)]
+
+    def best_epoch(self, trial: Trial) -> int | None:
+        gains = self.gains(trial)
+        return gains.index(max(gains)) + 1 if gains else None
+
+    def score(self, trial: Trial) -> float | None:
+        """The objective at the best epoch."""
+        best = self.best_epoch(trial)
+        return trial.epochs[best - 1].metrics[self.objective.metric] if best else None
+
+    def spread(self, trial: Trial) -> float | None:
+        """The standard deviation of the score over repeats and folds."""
+        best = self.best_epoch(trial)
+        each = trial.epochs[best - 1].each if best else []
+        return statistics.stdev(one[self.objective.metric] or 0 for one in each) if each else None
+
+    def best_first(self, trials: Iterable[Trial]) -> list[Trial]:
+        """Of equal scores, the trial that trained longer comes first: it is the better known."""
+
+        def place(trial: Trial) -> tuple[float, int, int]:
+            return -max(self.gains(trial), default=-math.inf), -len(trial.epochs), trial.number
+
+        return sorted(trials, key=place)

@@ -1,0 +1,145 @@
+"""A keras-tuner builder or HyperModel: the user's own, or one of keras-tuner's applications."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cluster.config.space import builtin
+from cluster.config.space.conditions import Params
+from cluster.config.space.domains import Domain
+from cluster.store.records import Findings, Run, Trial
+from cluster.worker import sources
+from cluster.worker.tasks.keras_task import KerasTask
+from trainables.builders.traits import BuilderTraits
+from trainables.data.images import DataShape
+from trainables.models.parameters import Parameters
+from trainables.models.shared_parameters import LOOP
+from trainables.protocol import Trainable, TrialContext
+
+if TYPE_CHECKING:
+    from cluster.worker.context import WorkerContext
+    from cluster.worker.tasks.choices import Choices
+    from trainables.builders.importing import ImportedBuilder
+    from trainables.builders.recipe import BuilderRecipe
+
+
+class BuilderTask(KerasTask):
+    declares_parameters, checking = True, "trying the model"
+    is_trusted = False  # to have no branches or mistakes, which spares building it many times
+
+    def parameters(self, declared: Mapping[str, Domain]) -> Parameters:
+        # A builder that declares `flip` applies it itself. `batch_size` is always ours to apply.
+        return Parameters(*(p for p in LOOP if p.name not in declared or p.name == "batch_size"))
+
+    def require_known_parameters(self, declared: Mapping[str, Domain]) -> None:
+        space, parameters = self.config.space, self.parameters(declared)
+        ours = {name: domain for name, domain in space.items() if name not in declared}
+        builtin.require_known(ours, parameters, Path(self.name).name, declared)
+        builtin.conform(space, parameters)
+
+    def load_code(
+        self, root: Path, source: Mapping[str, bytes], shape: DataShape | None
+    ) -> ImportedBuilder:
+        from trainables.builders.importing import ImportedBuilder
+
+        return ImportedBuilder(lambda: self._hypermodel(root, source, shape), self.config.seed)
+
+    def _hypermodel(self, root: Path, source: Mapping[str, bytes], shape: DataShape | None) -> Any:
+        from trainables.builders.recipe import as_hypermodel
+
+        named = sources.import_named(self.config, self.key, root, source)
+        with builtin.blaming(self.key):
+            return as_hypermodel(named)
+
+    def check(self, precision: str, earlier: Findings | None) -> Findings:
+        from cluster.worker.tasks.exploration import Explorer
+        from cluster.worker.tasks.rehearsal import Rehearsal
+
+        config, (root, source) = self.config, self.user_files()
+        assert config.data
+        _, (data, *_) = sources.load_data(config.data, config.seed, sources.silent)
+        traits = (
+            earlier.traits if earlier else BuilderTraits(detects_scaling=True, fit_calls="once")
+        )
+        builder, files = self.load_code(root, source, data.shape), [root / name for name in source]
+        explorer = Explorer(config, builder, data, files, traits, self.is_trusted)
+        if earlier or self.is_trusted:
+            found = earlier or Findings(precision=precision, traits=traits)
+        else:
+            found = Rehearsal(config, explorer, data).findings(precision)
+        explored = {
+            "declared": explorer.declared,
+            "branches": explorer.branches() if config.search.sampler == "grid" else None,
+            "normalizations": explorer.normalizations,
+            "warnings": list(dict.fromkeys([*explorer.warnings(), *found.warnings])),
+        }
+        return found.model_copy(update=explored)
+
+    def choices(self, run: Run, trial: Trial) -> Choices:
+        from cluster.worker.tasks.choices import Choices
+
+        return Choices(run, trial)
+
+    def recipe(
+        self,
+        context: WorkerContext,
+        trial: Trial,
+        choices: Choices | None,
+        for_export: bool = False,
+    ) -> BuilderRecipe:
+        from trainables.builders.hyperparameters import AskingHyperParameters
+        from trainables.builders.recipe import BuilderRecipe
+
+        assert choices
+        hypermodel = context.code.fresh() if for_export else context.code.for_training()
+        hp, objective = AskingHyperParameters(choices, self.config.space), self.config.objective
+        traits = context.run.findings.traits
+        return BuilderRecipe(hypermodel, hp, choices.loop, objective.metric, objective.mode, traits)
+
+    def range_test_recipe(self, params: Params, shape: DataShape) -> BuilderRecipe:
+        from cluster.worker.tasks.choices import loop_values
+        from trainables.builders.hyperparameters import AskingHyperParameters
+        from trainables.builders.recipe import BuilderRecipe
+
+        def choose(name: str, declaration: object, default: Any) -> Any:
+            return params.setdefault(name, default)
+
+        hypermodel = self.load_code(*self.user_files(), shape).for_training()
+        hp = AskingHyperParameters(choose, self.config.space)
+        return BuilderRecipe(hypermodel, hp, loop_values(params, {}), self.config.objective.metric)
+
+    def trainable(
+        self, context: WorkerContext, trial: Trial, choices: Choices | None, training: TrialContext
+    ) -> Trainable:
+        from trainables.builders.fit_override import FitOverride
+        from trainables.builders.fit_records import FitSetup
+
+        assert training.data
+        if context.code.overrides_fit:
+            setup = FitSetup(
+                self.recipe(context, trial, choices),
+                training.data,
+                context.hardware,
+                training.seed,
+                training.max_epochs,
+                context.user_files,
+                guide=context.run.guide,
+            )
+            return FitOverride(setup)
+        made: Any = super().trainable(context, trial, choices, training)
+        is_fresh = context.code.claim(made.engine.model)
+        return made if is_fresh else super().trainable(context, trial, choices, training)
+
+
+class ApplicationTask(BuilderTask):
+    """HyperResNet or HyperXception, which take seconds to build."""
+
+    is_trusted = True
+
+    def _hypermodel(self, root: Path, source: Mapping[str, bytes], shape: DataShape | None) -> Any:
+        from trainables.builders.recipe import application
+
+        assert shape
+        return application(self.name, shape)

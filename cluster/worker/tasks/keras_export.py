@@ -1,0 +1,74 @@
+"""Writes a trial's Keras model, and shows that it gives what the trial gave."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cluster.worker.tasks.task import ExportRequest, ExportResult
+from trainables.errors import InputError
+from trainables.export import faithfulness, files
+from trainables.export.assembly import Assembled, predict
+from trainables.export.faithfulness import Predict
+from trainables.training import metrics
+from trainables.training.validation import Probe
+
+if TYPE_CHECKING:
+    from cluster.worker.context import WorkerContext
+
+
+def write(
+    context: WorkerContext, request: ExportRequest, made: Assembled, checkpoint: Path
+) -> ExportResult:
+    lines: list[str] = []
+    made.inner.summary(print_fn=lambda text, **options: lines.append(text), line_length=90)
+    custom_objects: list[str] = []
+    if request.saved_model:
+        reloaded = files.write_saved_model(made.model, request.target)
+    else:
+        reloaded, custom_objects = files.write_keras(made.model, request.target, context.user_files)
+    recorded = {} if context.run.is_refit else request.trial.epochs[request.epoch - 1].of_export
+    require_faithful(context, made, reloaded, checkpoint, recorded)
+    accuracy = None
+    if request.scores_test_split and context.data and context.data[0].test_images:
+        test = context.data[0].part("test")
+        accuracy = float(np.mean(predict(made.model, test.images).argmax(axis=1) == test.labels))
+    return ExportResult("\n".join(lines).rstrip(), custom_objects, accuracy)
+
+
+def require_faithful(
+    context: WorkerContext,
+    made: Assembled,
+    exported: Predict,
+    directory: Path,
+    recorded: Mapping[str, float | None],
+) -> None:
+    """`exported` must give what the trial gave when it recorded these metrics and checkpoint."""
+    run = context.run
+    assert run.data
+    if probe := Probe.load(directory):
+        exact = run.findings.precision == "float32" and not run.gpus
+        faithfulness.require_same_outputs(exported, probe, made.kind, exact)
+    else:
+        probe = _probe_without_outputs(context, made)
+        faithfulness.require_same_outputs(exported, probe, "softmax", exact=True)
+    accuracy = recorded.get(metrics.find("val_accuracy", recorded) or "")
+    faithfulness.require_same_accuracy(accuracy, probe.accuracy, run.data.validation)
+
+
+def _probe_without_outputs(context: WorkerContext, made: Assembled) -> Probe:
+    """A checkpoint of format 1 keeps no outputs, so the model restored from it gives them."""
+    try:
+        assert context.data
+        split = context.data[1][0].validation
+    except InputError:  # the data has gone
+        noise = np.random.default_rng(0).integers(
+            0, 256, (16, *made.model.input_shape[1:]), np.uint8
+        )
+        return Probe(noise, predict(made.model, noise), math.nan)
+    outputs, rows = predict(made.model, split.images), split.spread_over_classes(32)
+    return Probe(split.take(rows), outputs[rows], float(np.mean(outputs.argmax(1) == split.labels)))
