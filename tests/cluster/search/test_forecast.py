@@ -36,12 +36,12 @@ def test_the_leader_never_waits_once_a_lead_means_something():
     assert heard(*POOR, [0.5] * 16).items() >= {((8, epoch), True) for epoch in (1, 2, 4, 8, 16)}
 
 
-@pytest.mark.parametrize(("score", "goes_on"), [(0.49, True), (0.4, None)])
+@pytest.mark.parametrize(("score", "continues"), [(0.49, True), (0.4, None)])
 def test_a_trial_just_behind_a_leader_that_has_trained_longer_goes_on(score, continues):
     assert heard(*POOR, [0.5] * 16, [0.3, score]).get((9, 2)) is continues
 
 
-@pytest.mark.parametrize(("curve", "goes_on"), [([0.2, 0.35], True), ([0.34, 0.35], None)])
+@pytest.mark.parametrize(("curve", "continues"), [([0.2, 0.35], True), ([0.34, 0.35], None)])
 def test_rank_promotes_a_rising_trial_but_not_one_that_cannot_catch_up(curve, continues):
     leader = [0.3, 0.4, 0.6, 0.8]
     assert heard(leader, [0.1, 0.1], [0.1, 0.1], curve).get((3, 2)) is continues
