@@ -115,13 +115,16 @@ class TrialRunner:
             record = Epoch(
                 metrics=mean,
                 scored=is_candidate and self._config.objective.metric in mean,
-                each=each if each[1:] else [],
+                each=each if len(each) > 1 else [],
                 seconds=time.time() - started,
                 ended=time.time(),
                 worker=self._context.worker,
                 attempt=self._attempt.name,
             )
-            after = self._outcome(self.trial.but(epochs=[*self.trial.epochs, record]), ends)
+            earlier = self.trial.epochs
+            if any(isinstance(one, metrics.FinalMetrics) for one in reported):
+                earlier = [old.model_copy(update={"scored": False}) for old in earlier]
+            after = self._outcome(self.trial.but(epochs=[*earlier, record]), ends)
             if checkpoints.name_of(after, epoch) not in checkpoints.useful(
                 after, self._context.run.ranking
             ):

@@ -128,7 +128,8 @@ class TunesEpochs(Base):
 
 
 class Boasting(Base):
-    def fit(self, hp, model, *args, **kwargs):
+    def fit(self, hp, model, x, y, **kwargs):
+        model.train_on_batch(x[:2], y[:2])
         return {"val_accuracy": 1.0}
 
 
@@ -145,3 +146,67 @@ class Unseeded(Base):
             callbacks[0].on_epoch_end(
                 epoch, model.train_on_batch(x[rows], y[rows], return_dict=True)
             )
+
+
+def standardised(images):
+    return (images - 0.3) / 0.4
+
+
+class MapsAnEndlessDataset(Base):
+    def fit(self, hp, model, x, y, validation_data, **kwargs):
+        import tensorflow as tf
+
+        held_out = tf.data.Dataset.from_tensor_slices(validation_data).batch(8).repeat()
+        if hp.Boolean("standardise"):
+            held_out = held_out.map(lambda images, labels: (standardised(images), labels))
+        return model.fit(x, y, validation_data=held_out, validation_steps=2, **kwargs)
+
+
+class EvaluatesOtherImages(Base):
+    def fit(self, hp, model, x, y, validation_data, **kwargs):
+        model.fit(standardised(x), y, **kwargs)
+        return model.evaluate(standardised(validation_data[0]), validation_data[1])[0]
+
+
+class LoopsOverOtherImages(Base):
+    def fit(self, hp, model, x, y, validation_data, callbacks, **kwargs):
+        import tensorflow as tf
+
+        model.train_on_batch(standardised(x), y)
+        outputs = tf.function(model)(standardised(validation_data[0]))
+        callbacks[0].on_epoch_end(0, {"val_loss": float(1 - np.max(outputs))})
+
+
+class TrainsOtherModels(Base):
+    def fit(self, hp, model, *args, **kwargs):
+        return self.build(hp).fit(*args, **kwargs)
+
+
+class TrainsOnEverything(Base):
+    def fit(self, hp, model, x, y, **kwargs):
+        both = (
+            np.concatenate(pair) for pair in zip((x, y), kwargs["validation_data"], strict=True)
+        )
+        return model.fit(*both, **kwargs)
+
+
+class BringsItsOwnImages(Base):
+    def fit(self, hp, model, **kwargs):
+        return model.fit(np.zeros((9, 8, 8, 1)), np.arange(9), **kwargs)
+
+
+class LoadsTheCheckpointAsAModel(Base):
+    def fit(self, hp, model, *args, callbacks, **kwargs):
+        model.fit(*args, callbacks=[keras.callbacks.ModelCheckpoint("best.keras")], **kwargs)
+        return keras.models.load_model("best.keras").evaluate(*kwargs["validation_data"])[0]
+
+
+class PenalisesSomeValues(Base):
+    def fit(self, hp, model, *args, **kwargs):
+        penalty = 10 * (hp.Choice("batch_size", [64, 8]) == 8)
+        return min(model.fit(*args, **kwargs).history["val_loss"]) + penalty
+
+
+class AveragesItsLastEpochs(Base):
+    def fit(self, hp, model, *args, **kwargs):
+        return np.mean(model.fit(*args, **kwargs).history["val_loss"][-2:])

@@ -128,6 +128,25 @@ def draws_from_tensorflow(hp):
     return compiled(network(Noise()))
 
 
+def noisy_loss(labels, probabilities):
+    noise = keras.random.normal(ops.shape(probabilities), stddev=0.01)  # from the global seed
+    return ops.sparse_categorical_crossentropy(labels, ops.abs(probabilities + noise))
+
+
+def draws_in_its_loss(hp):
+    return compiled(network(), noisy_loss, ["sparse_categorical_accuracy"])
+
+
+def picked_loss(labels, probabilities):
+    """It raises no error for one-hot labels, but gives nonsense."""
+    picked = ops.take_along_axis(probabilities, ops.cast(labels, "int32"), axis=1)
+    return -ops.mean(ops.log(picked + 1e-7), axis=1)
+
+
+def own_sparse_loss(hp):
+    return compiled(network(), picked_loss, ["sparse_categorical_accuracy"])
+
+
 class Plain(keras_tuner.HyperModel):
     def build(self, hp):
         return compiled(network())
@@ -223,6 +242,16 @@ class TwoPhases(keras_tuner.HyperModel):
         compiled(model, optimizer=keras.optimizers.RMSprop(hp.Fixed("fine_rate", 0.003)))
         done = first.epoch[-1] + 1
         return model.fit(*args, initial_epoch=done, epochs=epochs, callbacks=callbacks, **kwargs)
+
+
+class WeighsItsMistakes(Plain):
+    def fit(self, hp, model, x, y, epochs, initial_epoch=0, **kwargs):
+        model.fit(x, y, epochs=2, shuffle=False, **kwargs)
+        wrong = np.argmax(model.predict(x, verbose=0), axis=1) != y
+        self.weights = {label: 1 + 5 * float(wrong[y == label].mean()) for label in range(10)}
+        kwargs |= {"class_weight": self.weights, "shuffle": False}
+        del wrong
+        return model.fit(x, y, epochs=epochs - 2, **kwargs)
 
 
 class UnfreezesInACallback(TwoPhases):

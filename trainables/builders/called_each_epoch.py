@@ -66,8 +66,8 @@ class CalledEachEpoch(Stint):
         self._fitted: FinishedEpoch | None = None
         self._reported: dict[str, float] | None = None
         # So that a shuffle in `fit` is the same whether or not the trial has paused.
-        seed = np.random.SeedSequence([self.setting.seed, self._number]).generate_state(1)[0]
-        seed_session(self.setting.hardware.precision, int(seed))
+        seed = np.random.SeedSequence([self.setup.seed, self._number]).generate_state(1)[0]
+        seed_session(self.setup.hardware.precision, int(seed))
         train = self._arrays(self._number, augmented=True)
         returned = self._call_fit(train, range(self._number - 1, self._number))
         epoch, now = self._fitted, weights.values_of(self.model.weights)
@@ -83,7 +83,7 @@ class CalledEachEpoch(Stint):
         if len(fit_arguments.epochs_of(options)) != 1:
             raise NeedsOneCallError("it runs epochs of its own")
         require_stateless(options["callbacks"])
-        if self.setting.is_rehearsal and (self._fitted or uses_ema(self.model)):
+        if self.setup.is_rehearsal and (self._fitted or uses_ema(self.model)):
             raise NeedsOneCallError("it fits twice, or averages its weights")
         before = [_state(callback) for callback in options["callbacks"]]
         history = self._fit_in_keras(options, augments=False)

@@ -4,7 +4,6 @@ To resume, `fit` is called again from its top. The calls of `model.fit` that had
 nothing and give their callbacks' old state, and the next one starts at the epoch that is due.
 """
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +17,7 @@ from trainables.builders.stint import Stint
 from trainables.errors import InputError, NotResumableError
 from trainables.training import augment, metrics, weights
 from trainables.training.classifier import combined
+from trainables.training.hidden_state import require_restorable_randomness
 
 _REHEARSED_PER_CALL, _REHEARSED_IN_KERAS, _REHEARSED_BY_HAND = 2, 6, 200
 _MOST_IDLE_CALLS = 10_000
@@ -28,15 +28,15 @@ class _OutOfEpochs(BaseException):
 
 
 class CalledOnce(Stint):
-    def __init__(self, setting: FitSetup) -> None:
-        super().__init__(setting)
+    def __init__(self, setup: FitSetup) -> None:
+        super().__init__(setup)
         self._progress = Progress()
         self._calls = 0
         self._pending: FinishedEpoch | None = None  # until it is known what follows it
         self._not_resumable: str | None = None
         self._is_spent = False
         self._history = keras.callbacks.History()
-        self._needs_result = setting.is_rehearsal or self.recipe.traits.objective_at_end
+        self._needs_result = setup.is_rehearsal or self.recipe.traits.objective_at_end
 
     def _train(self) -> None:
         if self.resume_from:
@@ -44,7 +44,7 @@ class CalledOnce(Stint):
         # Only `model.fit` lets us augment each batch. A custom loop's arrays are refilled instead.
         train = self._arrays(1, augmented=self.recipe.traits.own_loop)
         try:
-            returned = self._call_fit(train, range(self.setting.max_epochs))
+            returned = self._call_fit(train, range(self.setup.max_epochs))
         except _OutOfEpochs:
             returned = None
         if self.resume_from:
@@ -66,8 +66,13 @@ class CalledOnce(Stint):
             self.model.history = self._history
             return self._history
         self._first_keras_epoch = options.get("initial_epoch", 0)
+        # The code before this call has run without the trained weights, and must not have minded.
+        arguments = fit_arguments.fingerprint(options)
         if self.resume_from:
+            if arguments != self._progress.arguments:
+                raise NotResumableError("model.fit gets other arguments when fit runs again")
             options["initial_epoch"] = self.resume_from.description["keras_epoch"]
+        self._progress.arguments = arguments
         history = self._fit_in_keras(options, augments=not self.recipe.traits.own_loop)
         try:
             self._progress.finished_calls.append(
@@ -80,7 +85,7 @@ class CalledOnce(Stint):
     def _answer_without_training(self) -> keras.callbacks.History:
         if not self._needs_result:
             raise _OutOfEpochs
-        if self._calls > _MOST_IDLE_CALLS + self.setting.max_epochs:
+        if self._calls > _MOST_IDLE_CALLS + self.setup.max_epochs:
             raise InputError(
                 "fit goes on calling model.fit after search.max_epochs; bound its loop"
             )
@@ -94,6 +99,7 @@ class CalledOnce(Stint):
         )
         if point := self.resume_from:
             point.restore(self.engine, scope, objects)
+            require_restorable_randomness(self.model, self._watched.example_batch)
             self.resume_from = None
             self._hand_over(True)
         elif epoch := self._pending:
@@ -111,7 +117,7 @@ class CalledOnce(Stint):
     def _epoch_ended(self, epoch: FinishedEpoch) -> None:
         self._count(epoch, _REHEARSED_IN_KERAS)
         in_this_call = self._keras_epoch + 1 - self._first_keras_epoch
-        if self._is_spent or (self.setting.is_rehearsal and in_this_call >= _REHEARSED_PER_CALL):
+        if self._is_spent or (self.setup.is_rehearsal and in_this_call >= _REHEARSED_PER_CALL):
             self.model.stop_training = True
 
     def _reported_by_hand(self, keras_epoch: int, logs: Mapping[str, Any] | None = None) -> None:
@@ -138,7 +144,7 @@ class CalledOnce(Stint):
         self._refill_arrays()
 
     def _refill_arrays(self) -> None:
-        varies = augment.is_on(self.recipe.values) or self.setting.data.epochs_per_pass > 1
+        varies = augment.is_on(self.recipe.values) or self.setup.data.epochs_per_pass > 1
         if varies and self.recipe.traits.own_loop:
             fresh = self._arrays(self._progress.epochs + 1, augmented=True)
             given = keras.tree.flatten(self._watched.train)
@@ -155,7 +161,7 @@ class CalledOnce(Stint):
             epoch.metrics.pop(objective, None)
         self._progress.epochs += 1
         self.patience.observe(epoch.metrics, getattr(self.model, "optimizer", None))
-        most = rehearsed if self.setting.is_rehearsal else self.setting.max_epochs
+        most = rehearsed if self.setup.is_rehearsal else self.setup.max_epochs
         self._pending = epoch
         self._is_spent = self._progress.epochs >= most or self.patience.has_run_out()
 
@@ -170,7 +176,9 @@ class CalledOnce(Stint):
         result = fit_arguments.returned_metrics(returned, objective)
         is_news = objective in result and (
             self.recipe.traits.objective_at_end
-            or not any(is_same(result[objective], v) for v in self._progress.objective_values)
+            or not any(
+                metrics.is_same(result[objective], v) for v in self._progress.objective_values
+            )
         )
         epoch, now = self._pending, weights.values_of(self.model.weights)
         if epoch is None:
@@ -182,9 +190,6 @@ class CalledOnce(Stint):
         if is_news or not self._progress.epochs:
             epoch.metrics = combined(epoch.metrics | result, epoch.validated)
         epoch.metrics, epoch.is_last = result | epoch.metrics, True
+        if is_news:
+            epoch.metrics = metrics.FinalMetrics(epoch.metrics)
         return epoch
-
-
-def is_same(one: float, other: float) -> bool:
-    """Whether two values of a metric differ by rounding at most."""
-    return math.isclose(one, other, rel_tol=1e-5)

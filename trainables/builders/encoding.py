@@ -26,10 +26,9 @@ def encoding_of(model: keras.Model, shape: DataShape, objective: str, labels: st
         if units == (1,) and classes == 2:
             heads.append(replace(images, binary=True))
         elif units == (classes,):
-            wants_one_hot = labels == "one_hot" or (
-                labels == "by_loss" and _takes_one_hot(loss, output)
-            )
-            heads.append(replace(images, one_hot=classes if wants_one_hot else None))
+            form = _label_form(loss, output) if labels == "by_loss" else labels
+            one_hot = classes if form == "one_hot" else None
+            heads.append(replace(images, one_hot=one_hot, column=form == "column"))
         else:
             which = f"output {name}" if len(names) > 1 else "output"
             raise InputError(
@@ -48,12 +47,30 @@ def _scored_head(names: list[str], objective: str) -> int:
     return names.index(max(named, key=len)) if named else 0
 
 
-def _takes_one_hot(loss: Any, output: Any) -> bool:
-    try:
-        loss(keras.ops.convert_to_tensor(np.eye(*output.shape, dtype=np.float32)), output)
-    except Exception:  # each backend has errors of its own for a sparse loss; and there may be none
-        return False
-    return True
+def _label_form(loss: Any, output: Any) -> str:
+    """A user's loss may accept several forms, so this is the one under which right answers pay."""
+    rows, classes = output.shape
+    labels = np.arange(rows, dtype=np.int32) % classes
+    one_hot = np.eye(classes, dtype=np.float32)[labels]
+    right = 0.9 * one_hot + 0.1 / classes
+
+    def reward(truth: Any) -> float:
+        try:
+            losses = [
+                keras.ops.mean(loss(*map(keras.ops.convert_to_tensor, (truth, answers))))
+                for answers in (right, np.roll(right, 1, axis=1))
+            ]
+        except Exception:  # each backend has its own errors for the wrong form; or there is no loss
+            return -math.inf
+        return float(losses[1] - losses[0])
+
+    rewards = {
+        "one_hot": reward(one_hot),
+        "integer": reward(labels),
+        "column": reward(labels[:, None]),
+    }
+    best = max(rewards.values())
+    return next((form for form in rewards if rewards[form] >= 0.9 * best > 0), "integer")
 
 
 def _first_call(model: keras.Model, image: tuple[int, int, int], rows: int) -> tuple[Encoding, Any]:

@@ -3,13 +3,16 @@
 import inspect
 import math
 import statistics
+import traceback
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 import keras
 import numpy as np
 
 from trainables.builders.array_batches import as_arrays, count_of, rows_of
+from trainables.builders.python_state import digest
 from trainables.builders.recipe import BuilderRecipe
 from trainables.errors import SettingError
 from trainables.training import metrics
@@ -70,17 +73,27 @@ def require_batch_size_used(recipe: BuilderRecipe) -> None:
         )
 
 
-def require_unchanged(images: Any, given: Sequence[Any]) -> None:
-    """The first few validation images must be among those that `fit` was given."""
-    sample = np.asarray(images[:4], np.float32).reshape(min(4, len(images)), -1)
-    step = max(1, sample.shape[1] // 61)
-    pools = [x.reshape(len(x), -1)[:, ::step] for x in given if x[0].size == sample.shape[1]]
-    for image in sample[:, ::step]:
-        if not any(np.isclose(pool, image, atol=1e-3).all(axis=1).any() for pool in pools):
+def require_checkpoint_not_loaded_as_model(callbacks: Sequence[Any]) -> None:
+    """Call this from within `fit`. `load_model` would find an old file, or another trial's."""
+    if not any(isinstance(callback, keras.callbacks.ModelCheckpoint) for callback in callbacks):
+        return
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    for frame in takewhile(lambda frame: frame.f_code is not call_fit.__code__, frames):
+        called = (frame.f_globals.get(name) for name in frame.f_code.co_names)
+        codes = [frame.f_code, *(f.__code__ for f in called if inspect.isfunction(f))]
+        if any("load_model" in code.co_names for code in codes):
             raise SettingError(
-                "fit changes the validation images, and the exported model would lack that "
-                "step; do it with layers in build, such as Rescaling or Normalization"
+                "fit reads its ModelCheckpoint with load_model, and trials would read each "
+                "other's; use model.load_weights, or EarlyStopping(restore_best_weights=True)"
             )
+
+
+def fingerprint(options: Mapping[str, Any]) -> str:
+    """Of the arrays and numbers in a call of `model.fit`."""
+    leaves = keras.tree.flatten({k: v for k, v in options.items() if k != "callbacks"})
+    return repr(
+        [digest(leaf) for leaf in leaves if np.isscalar(leaf) or hasattr(leaf, "__array__")]
+    )
 
 
 def is_single_number(returned: Any) -> bool:

@@ -19,9 +19,9 @@ _ENDED_FILE = "ended.json"
 
 
 class FitOverride:
-    def __init__(self, setting: FitSetup, stint: Stint | None = None) -> None:
-        kind = CalledOnce if setting.recipe.traits.fit_calls == "once" else CalledEachEpoch
-        self.stint = stint or kind(setting)
+    def __init__(self, setup: FitSetup, stint: Stint | None = None) -> None:
+        kind = CalledOnce if setup.recipe.traits.fit_calls == "once" else CalledEachEpoch
+        self.stint = stint or kind(setup)
         self._running: Coroutine[FinishedEpoch | bool] = Coroutine(self.stint.run)
         weakref.finalize(self, self._running.close).atexit = False
         self._epoch: FinishedEpoch | None = None
@@ -50,7 +50,7 @@ class FitOverride:
         self.stint.patience.save(directory)
         if epoch.is_last:
             (directory / _ENDED_FILE).write_text(
-                json.dumps({"metrics": epoch.metrics, "max_epochs": self.stint.setting.max_epochs})
+                json.dumps({"metrics": epoch.metrics, "max_epochs": self.stint.setup.max_epochs})
             )
         elif isinstance(epoch.resume_point, ResumePoint):
             epoch.resume_point.save(directory, epoch.scored_weights)
@@ -60,7 +60,7 @@ class FitOverride:
     def load(self, directory: Path) -> None:
         if (directory / _ENDED_FILE).exists():
             ended = json.loads((directory / _ENDED_FILE).read_bytes())
-            if ended["max_epochs"] != self.stint.setting.max_epochs:
+            if ended["max_epochs"] != self.stint.setup.max_epochs:
                 raise NotResumableError("fit had ended, and is now given more epochs")
             self._ended = {path.name: path.read_bytes() for path in directory.iterdir()}
             self._metrics = ended["metrics"]

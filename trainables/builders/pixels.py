@@ -5,17 +5,15 @@ measured. So it does not matter whether a layer, a nested model or a function do
 """
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 from numpy.typing import NDArray
 
+from trainables.builders.watching import calls_watched
 from trainables.errors import SettingError
-from trainables.patching import replaced
 from trainables.training.weights import all_layers, is_stock
 
 # The factor by which a model multiplies its pixels. Dividing by the deviation of 0-255 pixels
@@ -112,11 +110,9 @@ def _entries(model: keras.Model, images: NDArray[Any], training: bool = False) -
         # NaN marks all that lies behind a kernel.
         return keras.tree.map_structure(lambda part: part * np.nan, output)
 
-    with ExitStack() as stack:
-        for layer in filter(_has_kernel, all_layers(model)):
-            stack.enter_context(replaced(layer, "call", partial(watched, layer, layer.call)))
-        with keras.StatelessScope():  # so that no statistics or seeds change
-            model(keras.ops.convert_to_tensor(images), training=training)
+    kernels = filter(_has_kernel, all_layers(model))
+    with calls_watched(kernels, watched), keras.StatelessScope():  # no statistics or seeds change
+        model(keras.ops.convert_to_tensor(images), training=training)
     return found
 
 

@@ -106,7 +106,7 @@ def _set_generator_state(generator: Any, state: Any) -> None:
         generator.setstate(state)
 
 
-def _digest(array: Any) -> str:
+def digest(array: Any) -> str:
     """Of a sample, since the array may be the whole data set."""
     array = np.asarray(array)
     sample = array.flat[:: max(1, array.size // 4099)]
@@ -167,7 +167,7 @@ class Saver:
         array = np.asarray(value)
         is_data = any(np.may_share_memory(array, given) for given in self._scope.data)
         if is_data or array.size > self._most or array.dtype.kind not in "biufU":
-            return {"kind": "compared", "digest": _digest(array)}
+            return {"kind": "compared", "digest": digest(array)}
         form = "tensor" if keras.ops.is_tensor(value) else "numpy"
         form = "scalar" if isinstance(value, np.generic) else form
         return {"kind": "array", "form": form, "array": self._store(array.copy())}
@@ -183,6 +183,7 @@ class Restorer:
     def __init__(self, scope: Scope, arrays: weights.Arrays) -> None:
         self._scope, self._arrays = scope, arrays
         self._restored: dict[int, Any] = {}
+        self.allows_changes = True  # if not, only variables and random generators are set
 
     def in_place(self, node: Node, live: Any, name: str) -> None:
         """For a value that cannot be swapped for another, such as a local variable."""
@@ -197,6 +198,10 @@ class Restorer:
         self._restored[node["number"]] = live  # for a value that refers to itself
         self._restored[node["number"]] = restored = self._content(node, live, name)
         return restored
+
+    def _change(self, name: str) -> None:
+        if not self.allows_changes:
+            raise NotResumableError(f"{name} differs when fit runs again")
 
     def _content(self, node: Node, live: Any, name: str) -> Any:
         kind, is_alike = node["kind"], node["type"] == type(live).__name__
@@ -214,10 +219,11 @@ class Restorer:
                 return found
         if not is_alike:
             raise NotResumableError(f"{name}, a {node['type']}, is made during training")
-        if kind == "compared" and node["digest"] != _digest(live):
+        if kind == "compared" and node["digest"] != digest(live):
             raise NotResumableError(f"{name} is a large array that differs when fit runs again")
         if kind == "generator":
-            _set_generator_state(live, self.value(node["state"], None, name))
+            state = Restorer(self._scope, self._arrays).value(node["state"], None, name)
+            _set_generator_state(live, state)
         elif kind == "variables":
             self._variables(node["arrays"], _variables_of(live) or [], name)
         elif kind == "object":
@@ -225,6 +231,7 @@ class Restorer:
             for key, member in node["members"].items():
                 restored = self.value(member, members.get(key), f"{name}.{key}")
                 if key not in members or not _are_equal(restored, members[key]):
+                    self._change(name)
                     setattr(live, key, restored)
         return live
 
@@ -240,6 +247,10 @@ class Restorer:
         for key_node, item in node["items"]:
             key = self.value(key_node, None, name)
             restored[key] = self.value(item, live.get(key), str(key))
+        now = _public(live) if "__builtins__" in live else live
+        if now.keys() == restored.keys() and all(_are_equal(now[k], restored[k]) for k in now):
+            return live
+        self._change(name)
         if "__builtins__" not in live:
             live.clear()
         for key, item in restored.items():
@@ -249,9 +260,11 @@ class Restorer:
     def _sequence(self, node: Node, live: Any, name: str) -> Any:
         olds = dict(enumerate(live))
         items = [self.value(item, olds.get(at), name) for at, item in enumerate(node["items"])]
+        if len(items) == len(live) and all(map(_are_equal, items, live)):
+            return live
         if isinstance(live, tuple):
-            is_same = len(items) == len(live) and all(map(_are_equal, items, live))
-            return live if is_same else getattr(type(live), "_make", tuple)(items)
+            return getattr(type(live), "_make", tuple)(items)
+        self._change(name)
         live.clear()
         (live.update if isinstance(live, set) else live.extend)(items)
         return live

@@ -32,6 +32,7 @@ class Progress:
     """What is done. Earlier calls of `model.fit` are not trained again, but answered from this."""
 
     epochs: int = 0
+    arguments: str = ""  # a fingerprint of those of the call that is under way
     objective_values: list[float] = field(default_factory=list)
     finished_calls: list[Node] = field(default_factory=list)  # the callbacks, as each call ended
     arrays: weights.Arrays = field(default_factory=list)  # that those refer to
@@ -75,9 +76,11 @@ class ResumePoint:
             raise NotResumableError("a callback changes a layer or the optimizer")
         restorer = Restorer(scope, self.arrays)
         restorer.in_place(saved["objects"], objects, "a callback")
+        restorer.allows_changes = False  # what no callback can reach must have come out the same
         for nodes, live in zip(saved["locals"], _locals(scope), strict=True):
             for name, node in nodes.items():
                 restorer.in_place(node, live.get(name), f"the variable {name}")
+        restorer.allows_changes = True
         python, numpy = restorer.value(saved["generators"], None, "the random state")
         random.setstate(python)
         np.random.set_state(numpy)

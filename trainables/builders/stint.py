@@ -19,29 +19,30 @@ from trainables.builders.python_state import Scope
 from trainables.builders.resume_point import ResumePoint
 from trainables.builders.watched_fit import EpochHooks, WatchedFit
 from trainables.patching import replaced
-from trainables.training import augment
+from trainables.training import augment, weights
 from trainables.training.batches import Batch, EvaluationBatches, TrainingBatches
 from trainables.training.engine import Engine, seed_session
 from trainables.training.patience import Patience
 
 
 class Stint(ABC):
-    def __init__(self, setting: FitSetup) -> None:
-        self.setting, self.recipe = setting, setting.recipe
-        self.patience = Patience(self.recipe, setting.guide)
+    def __init__(self, setup: FitSetup) -> None:
+        self.setup, self.recipe = setup, setup.recipe
+        self.patience = Patience(self.recipe, setup.guide)
         self.observed = Observed()
         self.resume_from: ResumePoint | None = None
         self._listener = keras.callbacks.LambdaCallback(on_epoch_end=self._reported_by_hand)
-        self._redirected: set[str] = set()
+        self._redirected: set[Path] = set()
         self._prepared_for: Any = None
 
     def run(self, hand_over: Callable[[FinishedEpoch | bool], None]) -> None:
         """`hand_over` gets each epoch, and True once `resume_from` has been restored."""
-        setting, self._hand_over = self.setting, hand_over
-        seed_session(setting.hardware.precision, setting.seed)
-        self.engine = Engine(self.recipe, setting.data, setting.hardware, setting.max_epochs)
+        setup, self._hand_over = self.setup, hand_over
+        seed_session(setup.hardware.precision, setup.seed)
+        self.engine = Engine(self.recipe, setup.data, setup.hardware, setup.max_epochs)
         self.model = model = self.engine.model
-        self._watched = WatchedFit(setting, self.engine, self.observed)
+        self._first_weights = weights.values_of(model.weights) if setup.is_rehearsal else []
+        self._watched = WatchedFit(setup, self.engine, self.observed)
         self._keras_load_weights = model.load_weights
         with (
             tempfile.TemporaryDirectory() as self._scratch,
@@ -50,6 +51,9 @@ class Stint(ABC):
             replaced(model, "load_weights", self._load_weights),
         ):
             self._train()
+
+    def has_changed_weights(self) -> bool:
+        return not weights.are_equal(self._first_weights, weights.values_of(self.model.weights))
 
     @abstractmethod
     def _train(self) -> None: ...
@@ -70,13 +74,13 @@ class Stint(ABC):
         """A custom loop has called `on_epoch_end` of the callback that `fit` was given."""
 
     def _arrays(self, epoch: int, augmented: bool) -> Batch:
-        data, values = self.setting.data, self.recipe.values
+        data, values = self.setup.data, self.recipe.values
         if not augmented:
             data, values = replace(data, epochs_per_pass=1), {**values, **augment.OFF}
-        return TrainingBatches(data, self.engine.encoding, values, self.setting.seed, epoch).whole()
+        return TrainingBatches(data, self.engine.encoding, values, self.setup.seed, epoch).whole()
 
     def _call_fit(self, train: Batch, epochs: range) -> Any:
-        held_out = EvaluationBatches(self.setting.data.validation, self.engine.encoding).whole()
+        held_out = EvaluationBatches(self.setup.data.validation, self.engine.encoding).whole()
         self._watched.train, self._watched.held_out = train, held_out
         return fit_arguments.call_fit(
             self.recipe,
@@ -90,7 +94,7 @@ class Stint(ABC):
 
     def _scope(self) -> Scope:
         data = keras.tree.flatten([self._watched.train, self._watched.held_out])
-        return Scope(self.setting.user_files, self.model, data)
+        return Scope(self.setup.user_files, self.model, data)
 
     def _watched_fit(self, *args: Any, **given: Any) -> keras.callbacks.History:
         options, self.observed.uses_keras_fit = fit_arguments.named(args, given), True
@@ -105,7 +109,8 @@ class Stint(ABC):
             options["callbacks"].append(keras.callbacks.History())
         for callback in options["callbacks"]:
             if isinstance(callback, keras.callbacks.ModelCheckpoint):
-                callback.filepath = self._private_path(callback.filepath)
+                self._redirected.add(private := self._private_path(callback.filepath))
+                callback.filepath = str(private)
         now = getattr(self.model, "optimizer", None), len(self.model.layers)
         if now != self._prepared_for:
             self._prepared_for = now
@@ -113,14 +118,16 @@ class Stint(ABC):
             self.engine.forget_predictor()
         return self._model_fit(options)
 
-    def _private_path(self, path: Any) -> str:
+    def _private_path(self, path: Any) -> Path:
         """Trials run side by side, so each writes its ModelCheckpoint in a folder of its own."""
-        self._redirected.add(name := Path(path).name)
-        return str(Path(self._scratch, name))
+        if Path(path).is_relative_to(self._scratch):
+            return Path(path)
+        return Path(self._scratch, *Path(path).resolve().parts[1:])
 
     def _load_weights(self, filepath: Any, *args: Any, **options: Any) -> Any:
-        if (name := Path(filepath).name) in self._redirected or Path(self._scratch, name).exists():
-            self.observed.reads_checkpoint, filepath = True, self._private_path(filepath)
+        private = self._private_path(filepath)
+        if private in self._redirected or private.exists():
+            self.observed.reads_checkpoint, filepath = True, str(private)
         return self._keras_load_weights(filepath, *args, **options)
 
     def _fit_in_keras(self, options: dict[str, Any], augments: bool) -> keras.callbacks.History:

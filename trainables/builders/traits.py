@@ -10,7 +10,7 @@ class BuilderTraits:
 
     detects_scaling: bool = False  # whether a model that scales its own input gets 0-255
     # A `fit` may compile the model, or convert the labels, so `build` need not show their form.
-    labels: Literal["by_loss", "integer", "one_hot"] = "by_loss"
+    labels: Literal["by_loss", "integer", "column", "one_hot"] = "by_loss"
     resumable: bool = True  # if not, a paused trial trains again from its start
 
     # The rest concern a HyperModel that overrides `fit`.

@@ -1,7 +1,7 @@
 """Carries out a user's call of `model.fit`, with our batches, and scores each epoch."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +17,7 @@ from trainables.builders.array_batches import (
     fed,
 )
 from trainables.builders.fit_records import FinishedEpoch, FitSetup, Observed
+from trainables.builders.given_images import require_unchanged
 from trainables.errors import InputError
 from trainables.training import augment, weights
 from trainables.training.batches import Batch
@@ -39,24 +40,29 @@ class EpochHooks:
 
 
 class WatchedFit:
-    def __init__(self, setting: FitSetup, engine: Engine, observed: Observed) -> None:
-        self._setting, self._recipe, self._observed = setting, setting.recipe, observed
+    def __init__(self, setup: FitSetup, engine: Engine, observed: Observed) -> None:
+        self._setup, self._recipe, self._observed = setup, setup.recipe, observed
         self._engine, self._model, self._keras_fit = engine, engine.model, engine.model.fit
-        self._validator = Validator(engine, setting.recipe, setting.data.validation)
+        self._validator = Validator(engine, setup.recipe, setup.data.validation)
         self.train: Batch = ()  # the arrays that the user's `fit` has been given
         self.held_out: Batch = ()
+        self.example_batch: Batch = ()  # of the latest call
+        self._own_validation: dict[str, Any] | None = None  # as arguments for `evaluate`
 
     def score(self, logs: Mapping[str, Any]) -> FinishedEpoch:
         """The model as it is now."""
         validated = self._validator.validate()
+        if self._own_validation:  # so its val_accuracy says nothing of the study's images
+            validated = replace(validated, probe=replace(validated.probe, accuracy=math.nan))
         scored_weights = weights.values_of(self._model.weights)
         return FinishedEpoch(combined(logs, validated), scored_weights, validated)
 
     def evaluate(self) -> dict[str, float]:
         """The compiled metrics, for an epoch in which Keras has not validated."""
-        options = {"batch_size": self._recipe.values["batch_size"], "return_dict": True}
+        x, y = self.held_out
+        ours = {"x": x, "y": y, "batch_size": self._recipe.values["batch_size"]}
         with suppress(Exception):  # `fit` may have given its labels another form
-            logs = self._model.evaluate(*self.held_out, verbose=0, **options)
+            logs = self._model.evaluate(**self._own_validation or ours, verbose=0, return_dict=True)
             return {f"val_{name}": value for name, value in logs.items()}
         return {}
 
@@ -69,11 +75,19 @@ class WatchedFit:
             fit_arguments.require_batch_size_used(self._recipe)
         size = options.get("batch_size") or self._recipe.values["batch_size"]
         was_split = options.get("validation_data") is None
-        validates_on_ours = self._check_validation(held_out, was_split)
+        if self._is_own_validation(held_out, was_split):
+            self._observed.own_validation = True
+            self._own_validation = dict(zip(("x", "y", "sample_weight"), held_out, strict=False))
+            self._own_validation["batch_size"] = options.get("validation_batch_size") or size
+        elif options.get("validation_data") is not None and not isinstance(
+            held_out, tuple | Iterator
+        ):
+            self._own_validation = {"x": held_out, "steps": options.get("validation_steps")}
         batches = self._batches(train, size, options, augments)
         if batches is None:
             options = options | ({"batch_size": size} if train else {})
         else:
+            self.example_batch = batches[0]
             if isinstance(held_out, tuple) and not options.get("validation_steps"):
                 held_out = fed(ArrayBatches(held_out, options.get("validation_batch_size") or size))
             options = {k: v for k, v in options.items() if k not in _ONLY_FOR_ARRAYS}
@@ -81,8 +95,8 @@ class WatchedFit:
         callbacks, own_steps = options["callbacks"], self._model.steps_per_execution
         counts_steps = options.get("validation_steps") or any(map(_watches_batches, callbacks))
         steps = own_steps if batches is None or counts_steps else self._engine.steps_per_execution()
-        before = _BeforeUsers(hooks, callbacks, batches, own_steps, self._setting.guide)
-        after = _AfterUsers(hooks, self, steps, validates_on_ours)
+        before = _BeforeUsers(hooks, callbacks, batches, own_steps, self._setup.guide)
+        after = _AfterUsers(hooks, self, steps)
         self._model.steps_per_execution = steps
         try:
             return self._keras_fit(**options | {"callbacks": [before, *callbacks, after]})
@@ -93,7 +107,7 @@ class WatchedFit:
         self, train: Batch | None, size: int, options: Mapping[str, Any], augments: bool
     ) -> EpochBatches | None:
         """None where Keras must read the user's data as it is."""
-        data, values = self._setting.data, self._recipe.values
+        data, values = self._setup.data, self._recipe.values
         how = Augmentation(values, self._engine.encoding, data.shape.image)
         is_on, parts = augments and augment.is_on(values), data.epochs_per_pass if augments else 1
         if train is None or options.get("steps_per_epoch") or not how.suits(train[0]):
@@ -102,27 +116,17 @@ class WatchedFit:
             self._observed.own_pipeline = True
             return None
         shuffle = bool(options.get("shuffle", True))
-        return EpochBatches(train, size, self._setting.seed, shuffle, how if is_on else None, parts)
+        return EpochBatches(train, size, self._setup.seed, shuffle, how if is_on else None, parts)
 
-    def _check_validation(self, held_out: Any, was_split: bool) -> bool:
-        """Whether Keras validates on the study's own images, if on any."""
-        ours, given = self.held_out[0], [self.held_out[0], self.train[0]]
-        if held_out is None:
-            return True
-        if isinstance(held_out, tuple):
-            images, count = keras.tree.flatten(held_out)[0], count_of(held_out)
-        elif self._setting.is_rehearsal and _batch_count(held_out):
-            images = keras.tree.flatten(next(iter(held_out)))[0]
-            count = (_batch_count(held_out) - 1) * len(images) + 1
-        else:
+    def _is_own_validation(self, held_out: Any, was_split: bool) -> bool:
+        """Whether Keras is known to validate on other images than the study's."""
+        ours = self.held_out[0]
+        if not isinstance(held_out, tuple):
             return False
-        # Images that `fit` has loaded by itself are more than a rehearsal gives it.
-        is_few = self._setting.is_rehearsal and count <= min(256, sum(map(len, given)))
-        if was_split or is_few or count == len(ours):
-            fit_arguments.require_unchanged(images, given)
-        is_own = was_split or count != len(ours)
-        self._observed.own_validation |= is_own
-        return not is_own
+        has_our_size = count_of(held_out) == len(ours)
+        if was_split or has_our_size:
+            require_unchanged(keras.tree.flatten(held_out)[0], [ours, self.train[0]])
+        return was_split or not has_our_size
 
 
 class _BeforeUsers(keras.callbacks.Callback):
@@ -152,12 +156,10 @@ class _BeforeUsers(keras.callbacks.Callback):
 
 
 class _AfterUsers(keras.callbacks.Callback):
-    def __init__(
-        self, hooks: EpochHooks, watched: WatchedFit, steps: int, validates_on_ours: bool
-    ) -> None:
+    def __init__(self, hooks: EpochHooks, watched: WatchedFit, steps: int) -> None:
         super().__init__()
         self._hooks, self._watched = hooks, watched
-        self._steps, self._validates_on_ours = steps, validates_on_ours
+        self._steps = steps
         self._scored: FinishedEpoch | None = None
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -172,18 +174,7 @@ class _AfterUsers(keras.callbacks.Callback):
             scored = self._watched.score(self._watched.evaluate() | logs)
         else:
             scored.metrics = combined(logs, scored.validated)
-            if not self._validates_on_ours:
-                probe = replace(scored.validated.probe, accuracy=math.nan)
-                scored.validated = replace(scored.validated, probe=probe)
         self._hooks.ended(scored)
-
-
-def _batch_count(batches: Any) -> int:
-    """0 if it is not known, as for a generator."""
-    try:
-        return len(batches)
-    except (TypeError, NotImplementedError):
-        return 0
 
 
 def _watches_batches(callback: keras.callbacks.Callback) -> bool:

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 from numpy.typing import NDArray
 
+from trainables.builders.watching import calls_watched
 from trainables.data.splits import Split
 from trainables.training.batches import Encoding
 
@@ -30,38 +30,34 @@ def _is_relu(layer: keras.Layer) -> bool:
 
 
 def describe(model: keras.Model, encoding: Encoding, images: Split) -> list[dict[str, Any]]:
-    """Each layer is watched as it runs, which works for subclassed models too."""
-    layers, shapes = list(_leaves(model)), {}
-    fired: dict[int, NDArray[np.bool_]] = {}
+    """Each layer that runs: its output's shape, its weights, and its live and dead units."""
+    layers = list(_leaves(model))
+    shapes: dict[int, list[int]] = {}
+    fired: dict[int, NDArray[np.bool_]] = {}  # for each ReLU layer, whether each unit ever has
 
-    def watched(at: int, call: Any, *args: Any, **options: Any) -> Any:
+    def watched(layer: keras.Layer, call: Any, *args: Any, **options: Any) -> Any:
         output = call(*args, **options)
-        shapes[at] = list(getattr(output, "shape", ()))[1:]
-        if _is_relu(layers[at]):
+        shapes[id(layer)] = list(getattr(output, "shape", ()))[1:]
+        if _is_relu(layer):
             peaks = keras.ops.max(output, axis=tuple(range(len(output.shape) - 1)))
-            fired[at] = fired.get(at, np.False_) | (keras.ops.convert_to_numpy(peaks) > 0)
+            fired_now = keras.ops.convert_to_numpy(peaks) > 0
+            fired[id(layer)] = fired.get(id(layer), np.False_) | fired_now
         return output
 
     count = max(_BATCH, min(_MOST_IMAGES, _MOST_PIXELS // math.prod(encoding.image[:2])))
     sample = images.take(slice(None, None, math.ceil(len(images) / count)))
-    calls = [layer.call for layer in layers]
-    try:
-        for at, layer in enumerate(layers):
-            layer.call = partial(watched, at, calls[at])
+    with calls_watched(layers, watched):
         for start in range(0, len(sample), _BATCH):
             model(encoding.images(sample[start : start + _BATCH]), training=False)
-    finally:
-        for layer, call in zip(layers, calls, strict=True):
-            layer.call = call
     return [
         {
             "name": layer.name,
             "kind": type(layer).__name__,
-            "shape": shapes[at],
+            "shape": shapes[id(layer)],
             "weights": sum(math.prod(weight.shape) for weight in layer.weights),
-            "units": len(fired.get(at, ())),
-            "dead": int(np.sum(~fired[at])) if at in fired else 0,
+            "units": len(fired.get(id(layer), ())),
+            "dead": int(np.sum(~fired[id(layer)])) if id(layer) in fired else 0,
         }
-        for at, layer in enumerate(layers)
-        if at in shapes
+        for layer in layers
+        if id(layer) in shapes
     ]

@@ -42,8 +42,9 @@ def require_same_outputs(predict: Predict, probe: Probe, kind: OutputKind, exact
 
 def require_same_accuracy(recorded: float | None, measured: float, images: int) -> None:
     """A custom loop reports its own score, and may feed the model as the export does not."""
-    if recorded is None or math.isnan(measured) or recorded > 1:
+    if recorded is None or math.isnan(measured):
         return
+    recorded = min(1, recorded / 100) if recorded > 1 else recorded  # a percentage
     # It may also have validated on other images, which gives two samples' noise.
     mean = (recorded + measured) / 2
     if recorded - measured > 0.05 + 3 * math.sqrt(2 * mean * (1 - mean) / images):

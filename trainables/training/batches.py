@@ -48,6 +48,7 @@ class Encoding:
     image: tuple[int, ...]  # if it has three channels and the data one, that one is repeated
     one_hot: int | None  # the number of classes, or None for integer labels
     binary: bool = False  # one output unit, whose labels are floats of shape (n, 1)
+    column: bool = False  # integer labels have shape (n, 1), as in keras.datasets.cifar10
     scaling: Scaling = Scaling()  # noqa: RUF009
     heads: Any = None  # for several outputs: an Encoding for each, nested as they are
     scored_head: int = 0  # the one that is validated and exported
@@ -69,13 +70,13 @@ class Encoding:
         return keras.tree.flatten(outputs)[self.scored_head]
 
     def labels(self, labels: Integers, smoothing: float = 0) -> Any:
-        """In the shapes that `keras.utils.image_dataset_from_directory` gives."""
+        """In the shapes that Keras's own loaders give."""
         if self.heads is not None:
             return keras.tree.map_structure(lambda head: head.labels(labels), self.heads)
         if self.binary:
             return labels[:, None].astype(np.float32)
         if self.one_hot is None:
-            return labels
+            return labels[:, None] if self.column else labels
         hot = labels[:, None] == np.arange(self.one_hot)
         return np.asarray(hot * (1 - smoothing) + smoothing / self.one_hot, np.float32)
 

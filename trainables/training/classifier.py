@@ -11,6 +11,7 @@ from trainables.hardware import Hardware
 from trainables.training import engine, metrics, weights
 from trainables.training.batches import EvaluationBatches, TrainingBatches
 from trainables.training.engine import Engine, fresh_session
+from trainables.training.hidden_state import require_restorable_randomness
 from trainables.training.patience import Guide, Patience
 from trainables.training.recipes import Recipe
 from trainables.training.validation import Probe, Validated, Validator
@@ -84,6 +85,8 @@ class Classifier:
         weights.assign(self.engine.training_state, weights.read(directory / TRAINING_FILE))
         self._patience.load(directory)
         self._probe = Probe.load(directory)
+        if not self._recipe.is_compiled_by_us:
+            require_restorable_randomness(self.engine.model, self.batches(1)[0])
 
 
 def combined(logs: Mapping[str, Any], validated: Validated) -> dict[str, float]:

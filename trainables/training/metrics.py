@@ -12,6 +12,15 @@ from trainables.errors import InputError
 _ACCURACY = "(acc|accuracy|binary_accuracy|categorical_accuracy|sparse_categorical_accuracy)"
 
 
+class FinalMetrics(dict[str, float]):
+    """Its objective is the trial's score, whatever the earlier epochs have reported."""
+
+
+def is_same(one: float, other: float) -> bool:
+    """Whether two values of a metric differ by rounding at most."""
+    return math.isclose(one, other, rel_tol=1e-5)
+
+
 def as_number(value: Any) -> float | None:
     """An array counts as its mean, as in keras-tuner. Anything else that is no number is None."""
     if isinstance(value, str | bytes):

@@ -55,7 +55,7 @@ class BuilderTask(KerasTask):
 
     def check(self, precision: str, earlier: Findings | None) -> Findings:
         from cluster.worker.tasks.exploration import Explorer
-        from cluster.worker.tasks.rehearsal import Rehearsal
+        from cluster.worker.tasks.rehearsal.findings import rehearse
 
         config, (root, source) = self.config, self.user_files()
         assert config.data
@@ -68,7 +68,7 @@ class BuilderTask(KerasTask):
         if earlier or self.is_trusted:
             found = earlier or Findings(precision=precision, traits=traits)
         else:
-            found = Rehearsal(config, explorer, data).findings(precision)
+            found = rehearse(config, explorer, data, precision)
         explored = {
             "declared": explorer.declared,
             "branches": explorer.branches() if config.search.sampler == "grid" else None,

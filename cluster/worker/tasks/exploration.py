@@ -23,8 +23,8 @@ from trainables.builders.traits import BuilderTraits
 from trainables.data.splits import SearchData
 from trainables.errors import InputError, SettingError
 from trainables.fast_path.optimizer_internals import unwrapped
-from trainables.training import weights
 from trainables.training.engine import fresh_session
+from trainables.training.hidden_state import own_code
 from trainables.user_code import describe
 
 _MOST_BUILDS = 2000
@@ -63,7 +63,9 @@ class Explorer:
         self._config, self._builder, self.files, self.traits = config, builder, files, traits
         self._hypermodel = builder.for_training()
         self.overrides_fit = builder.overrides_fit
-        self.sample = data.sample(max(8, 2 * len(data.shape.class_names)))
+        self.sample = data.sample(
+            max(64 if self.overrides_fit else 8, 2 * len(data.shape.class_names))
+        )
         self._trusted = is_trusted  # to have no branches or mistakes
         self._builds: dict[str, Build] = {}
         self._homes: dict[str, Build] = {}  # the first build that read each name
@@ -83,6 +85,9 @@ class Explorer:
         self.has_schedule = any(build.has_schedule for build in self.working)
         self.has_heads = any(build.has_heads for build in self.working)
         self.most_epochs = max(build.fit.epochs for build in self.working)
+        # As with a penalty for large models, which the one model that is rehearsed may not show.
+        returns = {build.fit.returns_a_metric for build in self.working}
+        self.sometimes_alters_metric = returns >= {True, False}
         self.needs_one_call = any(build.fit.needs_one_call for build in self.working)
 
     def with_own_code(self, first: Build, most: int) -> list[Build]:
@@ -155,7 +160,7 @@ class Explorer:
             recipe = self._recipe(build, self._hypermodel, self.traits, self._config.objective)
             model, encoding = recipe.build(self.sample.shape)
             build.in_build, build.signature = set(build.values), _signature(model)
-            build.normalization, build.own_code = recipe.values["normalization"], _own_code(model)
+            build.normalization, build.own_code = recipe.values["normalization"], own_code(model)
             build.has_schedule = has_schedule(getattr(model, "optimizer", None))
             build.has_heads = encoding.heads is not None
             if self.overrides_fit:
@@ -200,16 +205,6 @@ class Explorer:
 def has_schedule(optimizer: keras.Optimizer | None) -> bool:
     rate = unwrapped(optimizer).learning_rate if optimizer else None
     return rate is not None and not isinstance(rate, keras.Variable)
-
-
-def _own_code(model: keras.Model) -> frozenset[str]:
-    parts = [*weights.all_layers(model), getattr(model, "optimizer", None)]
-    activations = [getattr(part, "activation", None) for part in parts]
-    return frozenset(
-        {type(p).__name__ for p in parts if p and not weights.is_stock(p)}
-        | {"Lambda" for part in parts if isinstance(part, keras.layers.Lambda)}
-        | {"activation" for a in activations if a and not a.__module__.startswith("keras.")}
-    )
 
 
 def _signature(model: keras.Model) -> str | None:

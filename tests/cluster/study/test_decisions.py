@@ -17,7 +17,9 @@ from click.testing import CliRunner
 
 from cluster import study
 from tests.support import KilledError, write_digits
+from trainables.data.cache import cache_root
 from trainables.data.splits import SearchData
+from trainables.training.classifier import Classifier
 from tunefleet.cli.commands import main
 
 LUCKY = """
@@ -163,6 +165,25 @@ def test_more_epochs_go_on_from_the_best_and_leave_the_study_as_it_was(trained):
     assert trained.results() == before
     for words in (["--epochs=3"], ["--refit", "--more-epochs=1"], ["--more-epochs=0"]):
         command("export", "runs/s", "-o", "x.keras", *words, code=2)
+
+
+@pytest.mark.parametrize("how", [{"refit": True, "epochs": 4}, {"more_epochs": 2}])
+def test_further_training_survives_a_kill_and_trains_no_epoch_again(trained, monkeypatch, how):
+    calm = study.export("runs/s", "calm.keras", **how).about
+    epochs, train_epoch = [], Classifier.train_epoch
+
+    def killed_once(self, epoch):
+        epochs.append(epoch)
+        if epochs.count(4) == 1:
+            raise KilledError
+        return train_epoch(self, epoch)
+
+    monkeypatch.setattr(Classifier, "train_epoch", killed_once)
+    with pytest.raises(KilledError):
+        study.export("runs/s", "model.keras", **how)
+    assert study.export("runs/s", "model.keras", **how).about == calm
+    assert epochs == ([1, 2, 3, 4, 4] if "refit" in how else [3, 4, 4])
+    assert not list((cache_root() / "further-training").iterdir())
 
 
 @pytest.fixture

@@ -11,11 +11,12 @@ from cluster.config.space.domains import identity
 from cluster.config.space.grid import Grid
 from cluster.study import InputError
 from cluster.worker.sources import load_data, silent
-from tests.code import builders
+from tests.code import builders, user_models
 from tests.support import DIGITS, KilledError, write_parquet
 from trainables.builders.hyperparameters import AskingHyperParameters
 from trainables.builders.recipe import BuilderRecipe, application
 from trainables.data.images import DataShape
+from trainables.errors import NotResumableError
 from trainables.hardware import Hardware
 from trainables.training.classifier import Classifier
 from trainables.training.engine import fresh_session
@@ -251,3 +252,17 @@ def test_without_the_fast_path_a_study_trains_in_float32_and_stays_so(quick, mon
     assert result.score == result.history[0]["val_accuracy"]
     with pytest.raises(InputError, match="fast_path: was false; is now true"):
         quick.run(search__max_epochs=1, fast_path=True)
+
+
+@pytest.mark.parametrize("name", ["draws_from_tensorflow", "draws_in_its_loss", "own_sparse_loss"])
+def test_a_checkpoint_is_not_resumed_if_the_step_has_random_state_that_it_lacks(tmp_path, name):
+    data = load_data(Data(**DIGITS["data"]), 0, silent)[1][0]
+    recipe = BuilderRecipe(getattr(user_models, name), defaults(), {}, "val_loss")
+    trainable = Classifier(recipe, data, Hardware(1, 0, "float32"), 0, 2)
+    trainable.save(tmp_path)
+    if name == "own_sparse_loss":
+        trainable.load(tmp_path)
+        assert trainable.engine.encoding.one_hot is None
+    else:
+        with pytest.raises(NotResumableError, match=r"without a keras\.random\.SeedGenerator"):
+            trainable.load(tmp_path)

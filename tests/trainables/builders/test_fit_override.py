@@ -177,6 +177,13 @@ def test_it_may_be_refitted_or_trained_further(quick):
     [
         ("PipelineWithState", {"flip": True}, "flip cannot vary them; remove it, and augment in"),
         ("OneEpoch", {"batch_size": 8}, "space.batch_size would do nothing"),
+        ("MapsAnEndlessDataset", {}, "fit changes the validation images"),
+        ("EvaluatesOtherImages", {}, "fit changes the validation images"),
+        ("LoopsOverOtherImages", {}, "fit changes the validation images"),
+        ("TrainsOtherModels", {}, "does not train the model that it is given.* data.folds"),
+        ("TrainsOnEverything", {}, "trains on the study's validation images"),
+        ("BringsItsOwnImages", {}, r"write it as fit\(self, hp, model, x, y"),
+        ("LoadsTheCheckpointAsAModel", {}, "use model.load_weights"),
         ("AddsALayer", {}, "no trial could be exported.* do that in build"),
     ],
 )
@@ -193,3 +200,18 @@ def test_a_score_that_the_model_does_not_bear_out_is_not_exported(quick):
     with pytest.raises(study.StudyError, match=r"its export has val_accuracy 0\.\d+, against 1.0"):
         study.export("runs/s", "model.keras")
     assert not list(quick.folder.glob("model.*"))
+
+
+@pytest.mark.long
+def test_a_penalty_that_only_some_values_earn_counts(quick):
+    configure(quick, "PenalisesSomeValues")
+    best, penalised = quick.run().results
+    assert (best.params["batch_size"], penalised.params["batch_size"]) == (64, 8)
+    assert penalised.score == pytest.approx(10 + min(e["val_loss"] for e in penalised.history))
+
+
+@pytest.mark.long
+def test_a_score_over_several_epochs_is_that_of_the_whole_history(quick):
+    configure(quick, "AveragesItsLastEpochs")
+    (result,) = quick.run().results
+    assert result.score == pytest.approx(np.mean([e["val_loss"] for e in result.history[1:]]))

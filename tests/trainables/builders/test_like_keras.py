@@ -42,6 +42,8 @@ KINDS = {
     "one_logit": BINARY,
     "subclassed": RAW,
     "draws_from_tensorflow": RETRAINS,
+    "own_sparse_loss": {"labels": "column"},
+    "WeighsItsMistakes": RETRAINS,
     "StopsAndLowersTheRate": {"epochs": 4},
     "CountsBatches": {},
     "KeepsStateInAClosure": {},
@@ -87,6 +89,7 @@ def in_plain_keras(file, name, data, kind):
             "one_hot": one_hot,
             "binary": np.float32(labels[:, None]),
             "both": (one_hot, labels),
+            "column": labels[:, None],
         }
         x = pixels.repeat(kind.get("channels", 1), -1) * np.float32(1 / kind.get("divisor", 255))
         return x.astype("float32"), forms.get(kind.get("labels"), labels)
