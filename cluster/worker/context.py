@@ -71,12 +71,10 @@ class WorkerContext:
         if self.config.data is None or self.run.data is None:
             return None
         data = self.config.data.model_copy(update={"path": self._job.data_path})
-        lent = (
-            images.shared_images(self.store, self.run.data)
-            if self._job.uses_shared_images
-            else None
-        )
-        cached, folds = sources.load_data(data, self.config.seed, sources.silent, lent)
+        shared = None
+        if self._job.uses_shared_images:
+            shared = images.shared_images(self.store, self.run.data)
+        cached, folds = sources.load_data(data, self.config.seed, sources.silent, shared)
         if cached.fingerprint != self.run.data.fingerprint:
             raise InputError(f"{data.path or data.dataset} holds other images than the study's")
         return cached, folds
@@ -105,7 +103,7 @@ class WorkerContext:
         return Hardware(threads, gpus, self.run.findings.precision, mirrors, self.config.fast_path)
 
     def _claim_gpus(self, gpus: float) -> tuple[str, ...]:
-        memory = gpus * 0.85 if gpus < 1 else None  # each process's CUDA training needs room too
+        memory = gpus * 0.85 if gpus < 1 else None  # each process's CUDA context needs room too
         if memory:
             os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = str(memory)
         if not self.task.is_keras_model:

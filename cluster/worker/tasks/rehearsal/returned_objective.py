@@ -32,8 +32,9 @@ def settle_objective(rehearsal: Rehearsal, seen: Observed, warnings: list[str]) 
         name = UNNAMED if is_altered or source is None else source
         objective = Objective(metric=name, mode=natural.mode if natural else "min")
         verb = "minimised" if objective.mode == "min" else "maximised"
+        what = "a number" if name == UNNAMED else name
         warnings.append(
-            f"fit returns {source or 'a number'} and the config names no objective, so that is "
+            f"fit returns {what} and the config names no objective, so that is "
             f"{verb}; set objective to choose otherwise"
         )
     elif natural and natural.mode != objective.mode:
