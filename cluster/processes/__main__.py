@@ -1,3 +1,5 @@
+"""The entry point of a spawned process. `Spawned` writes its command line."""
+
 import sys
 
 from cluster.processes.forking import serve_forks
@@ -5,7 +7,8 @@ from cluster.processes.serving import serve
 from trainables.hardware import collect_garbage_rarely
 
 collect_garbage_rarely()
-if sys.argv[2] == "--template":
-    serve_forks(int(sys.argv[1]), int(sys.argv[3]), sys.argv[4:])
+socket_fd, arguments = int(sys.argv[1]), sys.argv[2:]
+if arguments[0] == "--template":
+    serve_forks(socket_fd, parent_pid=int(arguments[1]), preload=arguments[2:])
 else:
-    serve(int(sys.argv[1]), sys.argv[2:])
+    serve(socket_fd, names=arguments)

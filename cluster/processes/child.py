@@ -35,55 +35,60 @@ class Child:
         preload: Sequence[str] = (),
         template: Template | None = None,
     ) -> None:
-        self._target, self._last_line, self.log = target, "", log
+        self._target = target
+        self._last_line = ""
+        self.log = log
         self._scratch = new_scratch()
-        self._line, theirs = Pipe()
-        output, their_output = os.pipe()
-        whole = {"TMPDIR": self._scratch} | environment(env) | {"TUNEFLEET_SCRATCH": self._scratch}
-        begin = template.fork if template else Spawned
+        self._connection, child_connection = Pipe()
+        output, child_output = os.pipe()
+        env = {"TMPDIR": self._scratch} | environment(env) | {"TUNEFLEET_SCRATCH": self._scratch}
+        launch = template.fork if template else Spawned
         try:
-            self._process = begin(theirs.fileno(), [target, *preload], whole, their_output)
+            self._process = launch(child_connection.fileno(), [target, *preload], env, child_output)
         except BaseException:  # such as Ctrl-C, while the template imports
             os.close(output)
             shutil.rmtree(self._scratch, ignore_errors=True)
             raise
         finally:
-            theirs.close()
-            os.close(their_output)
+            child_connection.close()
+            os.close(child_output)
         self._reader = threading.Thread(target=self._copy_output, args=[output], daemon=True)
         self._reader.start()
 
     def call(self, *args: Any) -> Self:
         with suppress(OSError):  # it has died, which `result` reports
-            self._line.send(args)
+            self._connection.send(args)
         return self
 
     def done(self, timeout: float = 0) -> bool:
-        return self._line.poll(timeout) or self._process.has_ended()
+        return self._connection.poll(timeout) or self._process.has_ended()
 
     def result(self) -> Any:
         while not self.done(0.2):
             pass
         with suppress(EOFError, OSError):
-            if self._line.poll():
-                answer, error = self._line.recv()
+            if self._connection.poll():
+                answer, error = self._connection.recv()
                 if error:
                     raise error
                 return answer
         loaded = Path(self._scratch, "loaded").exists()
         self.close()
-        code = self._code
-        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-        last = f", after printing: {self._last_line[:300]}" if code > 0 else ""
-        died = DiedError(f"a process ({self._target}) {how}{last}")
+        if self._exit_code < 0:
+            how = f"was killed by {signal.Signals(-self._exit_code).name}"
+        else:
+            how = f"exited with {self._exit_code}"
+        if self._exit_code > 0:
+            how += f", after printing: {self._last_line[:300]}"
+        died = DiedError(f"a process ({self._target}) {how}")
         died.while_loading = not loaded
         raise died
 
     def close(self) -> None:
-        if self._line.closed:
+        if self._connection.closed:
             return
-        self._code = self._process.end()
-        self._line.close()
+        self._exit_code = self._process.end()
+        self._connection.close()
         self._reader.join(timeout=2)
         shutil.rmtree(self._scratch, ignore_errors=True)
 

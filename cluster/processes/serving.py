@@ -18,16 +18,17 @@ from trainables.errors import ExplainedError
 from trainables.user_code import describe
 
 
-def serve(socket: int, names: Sequence[str]) -> None:
+def serve(socket_fd: int, names: Sequence[str]) -> None:
     """The first name is the function to call. The others are modules that it will need."""
-    os.set_inheritable(socket, False)
-    line, scratch = Connection(socket), os.environ["TUNEFLEET_SCRATCH"]
+    os.set_inheritable(socket_fd, False)
+    connection = Connection(socket_fd)
+    scratch = os.environ["TUNEFLEET_SCRATCH"]
     requests: SimpleQueue[bytes] = SimpleQueue()
 
     def die_with_parent() -> None:
         with suppress(EOFError, OSError):
             while True:
-                requests.put(line.recv_bytes())
+                requests.put(connection.recv_bytes())
         kill_session(os.getpid())
         shutil.rmtree(scratch, ignore_errors=True)
         os._exit(1)
@@ -37,10 +38,10 @@ def serve(socket: int, names: Sequence[str]) -> None:
     try:
         function, *_ = [resolve_name(name) for name in names]
         Path(scratch, "loaded").touch()
-        line.send((function(*pickle.loads(requests.get())), None))
+        connection.send((function(*pickle.loads(requests.get())), None))
     except ExplainedError as error:
-        line.send((None, error))
+        connection.send((None, error))
     except Exception as error:
         traceback.print_exc()
-        line.send((None, StudyError(describe(error, ()))))
+        connection.send((None, StudyError(describe(error, ()))))
     watcher.join()

@@ -35,17 +35,19 @@ def environment(changes: Mapping[str, str]) -> dict[str, str]:
 
 
 class Spawned:
+    """A child in a new interpreter. It inherits a socket, and prints to a file descriptor."""
+
     def __init__(
-        self, line: int, names: Sequence[str], env: Mapping[str, str], output: int
+        self, socket_fd: int, names: Sequence[str], env: Mapping[str, str], output_fd: int
     ) -> None:
         # -P keeps the user's files in the working directory from hiding our modules.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "cluster.processes", str(line), *names],
+            [sys.executable, "-P", "-m", "cluster.processes", str(socket_fd), *names],
             env=env,
             stdin=subprocess.DEVNULL,
-            stdout=output,
+            stdout=output_fd,
             stderr=subprocess.STDOUT,
-            pass_fds=[line],
+            pass_fds=[socket_fd],
             start_new_session=True,
         )
 
@@ -53,24 +55,24 @@ class Spawned:
         return self._process.poll() is not None
 
     def end(self) -> int:
-        """Returns the exit code, or minus the fatal signal."""
+        """Kill the child, and return its exit code, or minus the signal that ended it."""
         kill_session(self._process.pid)
         return self._process.wait()
 
 
 def kill_session(leader: int) -> None:
-    """Kill all that the leader started. The store is safe at any moment, so none needs warning."""
+    """SIGKILL every process that the leader started. A kill never damages the store."""
     for _ in range(100):
-        doomed: set[psutil.Process] = set()
+        alive: set[psutil.Process] = set()
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
                 if os.getsid(process.pid) == leader and process.status() != psutil.STATUS_ZOMBIE:
-                    doomed |= {process, *process.children(recursive=True)}
-        doomed.discard(psutil.Process())
-        if not doomed:
+                    alive |= {process, *process.children(recursive=True)}
+        alive.discard(psutil.Process())
+        if not alive:
             return
         # Parents first, or they would log their children's deaths as faults.
-        for process in sorted(doomed, key=lambda process: process.pid):
+        for process in sorted(alive, key=lambda process: process.pid):
             with suppress(psutil.Error):
                 process.kill()
         time.sleep(0.02)

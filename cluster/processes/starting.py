@@ -1,4 +1,4 @@
-"""Starts children, from a shared import of Keras or ahead of need where that saves time."""
+"""Starts children. To save time, they may share one import of Keras, or be started early."""
 
 import os
 import sys
@@ -15,41 +15,59 @@ SHARED = "TUNEFLEET_TEMPLATE"
 
 
 @dataclass
-class _Ahead:
+class _Spare:
+    """A child that `start_early` started, and that `start` has not handed out yet."""
+
+    target: str
+    env: dict[str, str]
+    child: Child
+
+
+@dataclass
+class _Pool:
+    """The processes that one `head_starts` block keeps ready."""
+
     template: Template | None = None
-    spares: list[tuple[Any, Child]] = field(default_factory=list)
+    spares: list[_Spare] = field(default_factory=list)
 
 
-_ahead: ContextVar[_Ahead | None] = ContextVar("ahead", default=None)
+_current_pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
 
 
 @contextmanager
 def head_starts() -> Iterator[None]:
-    """Within this, children share one import of Keras, and `start_early` works."""
-    token = _ahead.set(ahead := _Ahead())
+    """Within this block, children share one import of Keras, and `start_early` works."""
+    pool = _Pool()
+    token = _current_pool.set(pool)
     try:
         yield
     finally:
-        _ahead.reset(token)
-        for _, child in ahead.spares:
-            child.close()
-        if ahead.template:
-            ahead.template.close()
+        _current_pool.reset(token)
+        for spare in pool.spares:
+            spare.child.close()
+        if pool.template:
+            pool.template.close()
 
 
 def start_early(target: str, env: Mapping[str, str], *, keras: bool = False) -> None:
     """Let a child do its imports while this process is still busy with something else."""
-    if (ahead := _ahead.get()) and not (keras and _template_for(env, target)):
-        ahead.spares.append(((target, dict(env)), _new(target, env, lambda line: None, keras)))
+    pool = _current_pool.get()
+    if pool is None:
+        return
+    if keras and _template_for(env, target):
+        return  # the template does the imports, and forking from it is quick
+    child = _new(target, env, lambda line: None, keras)
+    pool.spares.append(_Spare(target, dict(env), child))
 
 
 def start(target: str, env: Mapping[str, str], log: Log, *, keras: bool = False) -> Child:
-    """With `keras`, the child has Keras loaded before it is called."""
-    spares = ahead.spares if (ahead := _ahead.get()) else []
-    for at, (key, child) in enumerate(spares):
-        if key == (target, dict(env)) and not child.done():
-            child.log = log
-            return spares.pop(at)[1]
+    """A child that is ready for `call`. With `keras`, it loads Keras before it is called."""
+    if pool := _current_pool.get():
+        for spare in pool.spares:
+            if spare.target == target and spare.env == dict(env) and not spare.child.done():
+                pool.spares.remove(spare)
+                spare.child.log = log
+                return spare.child
     return _new(target, env, log, keras)
 
 
@@ -59,7 +77,7 @@ def call(target: str, *args: Any, env: Mapping[str, str], log: Log, keras: bool 
 
 
 def share_keras(env: Mapping[str, str]) -> dict[str, str]:
-    """The environment, with what `start_from_shared` needs if children like this can be forked."""
+    """`env` plus the template's address for `start_from_shared`, which is empty if none is safe."""
     template = _template_for(env)
     return {**env, SHARED: template.address if template else ""}
 
@@ -75,9 +93,12 @@ def _new(target: str, env: Mapping[str, str], log: Log, keras: bool) -> Child:
 
 
 def _template_for(env: Mapping[str, str], *preload: str) -> Template | None:
+    """The pool's template, started on first use. None if there is no pool, or forking is unsafe."""
     # CUDA and macOS's frameworks do not survive a fork.
     is_safe = sys.platform == "linux" and env.get("CUDA_VISIBLE_DEVICES") == ""
-    if not (is_safe and (ahead := _ahead.get())):
+    pool = _current_pool.get()
+    if pool is None or not is_safe:
         return None
-    ahead.template = ahead.template or Template.start(["keras", *preload], env)
-    return ahead.template
+    if pool.template is None:
+        pool.template = Template.start(["keras", *preload], env)
+    return pool.template
