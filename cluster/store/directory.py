@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from pydantic import ValidationError
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from cluster.errors import StudyError
 from cluster.store.files import Files
@@ -15,7 +16,8 @@ from cluster.store.records import Heartbeat, Record, Run, Trial, Winner, run_of
 from trainables.errors import InputError
 
 FORMAT = 2  # format 1 is the same, less some fields whose defaults describe it
-_READS = 20
+_REREADS = 19
+_ATTEMPT_NAME_LENGTH = 20  # as in 000001-000002-a1b2c3
 _R = TypeVar("_R", bound=Record)
 
 
@@ -31,7 +33,7 @@ class Store:
         return self._format() is not None
 
     def create(self) -> None:
-        """Or mark an older study as one that an older tunefleet must leave alone."""
+        """Write study.json. An older study gets this format, so an older tunefleet refuses it."""
         if self._format() != FORMAT:
             self.files.write("study.json", json.dumps({"format": FORMAT}).encode())
 
@@ -96,6 +98,7 @@ class Store:
         self._write(f"{name}.json", winner)
 
     def trials(self, since: int) -> dict[int, Trial]:
+        """Each trial's latest state, by number, unless it dates from before the run `since`."""
         latest: dict[int, str] = {}
         for number, attempt in _attempts(self.files.names("trials")):
             if run_of(attempt) >= since:
@@ -117,7 +120,8 @@ class Store:
         return max((attempt for _, attempt in _attempts(names)), default=None)
 
     def read_attempt(self, number: int, attempt: str) -> Trial:
-        if trial := self._read(name := f"trials/{number:05}/{attempt}.json", Trial):
+        name = f"trials/{number:05}/{attempt}.json"
+        if trial := self._read(name, Trial):
             return trial
         raise StudyError(f"{name} has vanished from {self.files.location}")
 
@@ -128,16 +132,27 @@ class Store:
         self.write_attempt(_attempt_name(run, 0), trial)
 
     def _read(self, name: str, kind: type[_R]) -> _R | None:
+        def read_once() -> _R | None:
+            content = self.files.read(name)
+            return None if content is None else kind.model_validate_json(content)
+
+        # The first try skips tenacity, whose bookkeeping shows when thousands of trials are read.
+        with suppress(ValidationError):
+            return read_once()
         # pyarrow asks an object store for a size and then for that many bytes, so a record that
         # grows in between arrives cut short.
-        for _ in range(_READS):
-            content = self.files.read(name)
-            with suppress(ValidationError):
-                return None if content is None else kind.model_validate_json(content)
-        raise StudyError(
-            f"{name} in {self.files.location} is damaged; restore it from a backup, or delete "
-            "it to go on without what it held"
+        retrying = Retrying(
+            retry=retry_if_exception_type(ValidationError),
+            stop=stop_after_attempt(_REREADS),
+            reraise=True,
         )
+        try:
+            return retrying(read_once)
+        except ValidationError:
+            raise StudyError(
+                f"{name} in {self.files.location} is damaged; restore it from a backup, or delete "
+                "it to go on without what it held"
+            ) from None
 
     def _write(self, name: str, record: Record) -> None:
         self.files.write(name, record.model_dump_json().encode())
@@ -165,8 +180,9 @@ class Attempt:
         """The first commit, which shuts the previous writer out."""
         before = self.trial
         self.commit(change(before))
-        # It may have committed an epoch, and deleted the checkpoint before it, since we read.
-        if (latest := self._store.read_attempt(before.number, self._previous)) != before:
+        # Since we read, that writer may have committed an epoch and deleted the older checkpoint.
+        latest = self._store.read_attempt(before.number, self._previous)
+        if latest != before:
             self.commit(change(latest))
 
     def commit(self, trial: Trial) -> None:
@@ -182,7 +198,9 @@ def _attempt_name(run: int, count: int) -> str:
 
 
 def _attempts(names: Iterable[str]) -> Iterable[tuple[int, str]]:
+    """The trial number and attempt name of each `<trial>/<attempt>.json`. Others are skipped."""
     for name in names:
         folder, _, file = name.partition("/")
-        if folder.isdecimal() and file[:1].isdecimal() and file[20:] == ".json":
-            yield int(folder), file[:20]
+        attempt, extension = file[:_ATTEMPT_NAME_LENGTH], file[_ATTEMPT_NAME_LENGTH:]
+        if folder.isdecimal() and attempt[:1].isdecimal() and extension == ".json":
+            yield int(folder), attempt

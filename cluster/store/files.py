@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from pyarrow import fs
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_chain, wait_fixed
 
 from cluster.errors import StudyError
 from trainables.locations import open_location
 
 _T = TypeVar("_T")
-_WAITS = (0.1, 0.4, 1.5, 3.0)
+_WAITS = (0.1, 0.4, 1.5, 3.0)  # seconds before each retry of a storage error
 
 
 class Files:
@@ -26,7 +27,7 @@ class Files:
     def read(self, name: str) -> bytes | None:
         """The content, or None if there is no such file."""
 
-        def attempt() -> bytes | None:
+        def operation() -> bytes | None:
             try:
                 if self.local:
                     return (self.local / name).read_bytes()
@@ -35,26 +36,26 @@ class Files:
             except (FileNotFoundError, NotADirectoryError):
                 return None
 
-        return self._retried("read", name, attempt)
+        return self._retried("read", name, operation)
 
     def write(self, name: str, content: bytes) -> None:
         """A reader sees all of the content or none of it."""
 
-        def attempt() -> None:
+        def operation() -> None:
             if self.local:
                 return replace_file(self.local / name, content)
             # An object appears only when its upload ends.
             with self._fs.open_output_stream(self._path(name), compression=None) as stream:
                 stream.write(content)
 
-        self._retried("write", name, attempt)
+        self._retried("write", name, operation)
 
     def delete(self, name: str) -> None:
-        def attempt() -> None:
+        def operation() -> None:
             with suppress(FileNotFoundError):
                 self._fs.delete_file(self._path(name))
 
-        self._retried("delete", name, attempt)
+        self._retried("delete", name, operation)
 
     def names(self, folder: str) -> list[str]:
         """The files at any depth under a folder, relative to it, in order."""
@@ -66,14 +67,19 @@ class Files:
     def _path(self, name: str) -> str:
         return f"{self.root}/{name}"
 
-    def _retried(self, verb: str, name: str, attempt: Callable[[], _T]) -> _T:
-        for wait in _WAITS:
-            try:
-                return attempt()
-            except OSError:
-                time.sleep(wait)
+    def _retried(self, verb: str, name: str, operation: Callable[[], _T]) -> _T:
+        # The first try skips tenacity, whose bookkeeping takes about as long as a local read.
+        with suppress(OSError):
+            return operation()
+        time.sleep(_WAITS[0])
+        retrying = Retrying(
+            retry=retry_if_exception_type(OSError),
+            wait=wait_chain(*map(wait_fixed, _WAITS[1:])),
+            stop=stop_after_attempt(len(_WAITS)),
+            reraise=True,
+        )
         try:
-            return attempt()
+            return retrying(operation)
         except OSError as error:
             raise StudyError(
                 f"cannot {verb} {name or 'the files'} in {self.location}: {error.strerror or error}"
