@@ -11,15 +11,15 @@ from cluster.config.space.domains import Choice, Domain
 
 
 def entry(domain: Domain) -> Any:
-    plain = domain.model_dump(mode="json", exclude_defaults=True)
+    """The domain in its shortest form: one value, a list, or else a mapping."""
     if not isinstance(domain, Choice) or domain.when:
-        return plain
+        return domain.model_dump(mode="json", exclude_defaults=True)
     is_scalar = domain.size == 1 and not isinstance(domain.values[0], list | dict)
     return domain.values[0] if is_scalar else domain.values
 
 
 def plain(config: Config) -> dict[str, Any]:
-    """Without the keys that have their defaults."""
+    """The config as plain data, without the keys that have their defaults."""
     keys = config.model_dump(mode="json", exclude_defaults=True)
     search = keys.setdefault("search", {})
     search["reduction"] = config.search.reduction  # its default depends on the scheduler
@@ -30,10 +30,12 @@ def plain(config: Config) -> dict[str, Any]:
 
 def dump(keys: dict[str, Any], comments: Sequence[str] = ()) -> str:
     yaml = YAML(typ="safe", pure=True)
-    yaml.default_flow_style, yaml.width = None, 4096
+    yaml.default_flow_style = None
+    yaml.width = 4096
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.representer.ignore_aliases = lambda data: True
-    yaml.dump(keys, text := io.StringIO())
-    # A name from the study must not end its comment.
+    text = io.StringIO()
+    yaml.dump(keys, text)
+    # A line break in a name would end the comment, and the rest would be read as YAML.
     lines = ("".join(c if c.isprintable() else " " for c in comment) for comment in comments)
     return "".join(f"# {line}\n" for line in lines) + text.getvalue()

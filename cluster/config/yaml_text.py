@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from ruamel.yaml import YAML, events
@@ -57,29 +58,41 @@ def _line(error: MarkedYAMLError) -> str:
     return f"line {(error.problem_mark or error.context_mark).line + 1}"
 
 
+@dataclass
+class _OpenCollection:
+    """A list or mapping whose end the parser has not reached yet."""
+
+    anchor: str | None
+    values_before: int
+    deepest_level: int
+
+
 def _check_shape(text: bytes | str) -> None:
     """Measure the document as its aliases would expand it, before anything is built."""
     anchors: dict[str | None, tuple[int, int]] = {}  # values and depth under each anchor
-    opened: list[list[Any]] = []  # anchor, values before it, deepest level within it
+    stack: list[_OpenCollection] = []
     total = 0
     for event in YAML(typ="safe", pure=True).parse(text):
-        reach = len(opened)
+        level = len(stack)
         if isinstance(event, events.CollectionStartEvent):
             anchors[event.anchor] = (MOST_VALUES, 0)  # an alias inside its own anchor is endless
-            opened.append([event.anchor, total, reach + 1])
-            total, reach = total + 1, reach + 1
+            level += 1
+            stack.append(_OpenCollection(event.anchor, total, level))
+            total += 1
         elif isinstance(event, events.CollectionEndEvent):
-            anchor, before, reach = opened.pop()
-            anchors[anchor] = (total - before, reach - len(opened))
+            closed = stack.pop()
+            level = closed.deepest_level
+            anchors[closed.anchor] = (total - closed.values_before, level - len(stack))
         elif isinstance(event, events.AliasEvent):
             values, depth = anchors.get(event.anchor, (1, 0))
-            total, reach = total + values, reach + depth
+            total += values
+            level += depth
         elif isinstance(event, events.ScalarEvent):
-            anchors[event.anchor] = (1 + len(event.value) // 100, 0)
+            anchors[event.anchor] = (1 + len(event.value) // 100, 0)  # long text counts as several
             total += 1
-        if opened:
-            opened[-1][2] = max(opened[-1][2], reach)
-        if reach > MOST_DEPTH:
+        if stack:
+            stack[-1].deepest_level = max(stack[-1].deepest_level, level)
+        if level > MOST_DEPTH:
             raise InputError(f"it is nested over the limit of {MOST_DEPTH} levels")
         if total > MOST_VALUES:
             raise InputError(f"its aliases expand past the limit of {MOST_VALUES:,} values")

@@ -27,7 +27,7 @@ def pack(directory: Path) -> bytes:
 
 
 def unpack(store: Store, trial: Trial, epoch: int, directory: Path) -> bool:
-    """False if the checkpoint is missing or fails its checksums."""
+    """Extract a checkpoint into `directory`. False if it is missing or fails its checksums."""
     content = store.files.read(name_of(trial, epoch))
     if content is None:
         return False
@@ -52,15 +52,19 @@ def copy_first_training(
 
 
 def useful(trial: Trial, ranking: Ranking) -> set[str]:
-    """The best epoch's, to export, and while the trial may go on, the last epoch's."""
-    trial = trial.but(status="paused") if trial.status == "failed" else trial  # it may be retried
-    epochs = {ranking.best_epoch(trial), None if trial.ended else len(trial.epochs)}
+    """The checkpoints worth keeping: the best epoch's to export, and the last's to resume from."""
+    if trial.status == "failed":  # it may be retried
+        trial = trial.but(status="paused")
+    epochs = [ranking.best_epoch(trial)]
+    if not trial.ended:
+        epochs.append(len(trial.epochs))
     return {name_of(trial, epoch) for epoch in epochs if epoch}
 
 
 def discard(store: Store, before: Trial, after: Trial | None, ranking: Ranking) -> None:
-    """Delete what a committed change has made useless; with no `after`, all of the trial's."""
-    for name in useful(before, ranking) - (useful(after, ranking) if after else set()):
+    """Delete the checkpoints that `before` needed and `after` does not. None needs none."""
+    still_useful = useful(after, ranking) if after else set()
+    for name in useful(before, ranking) - still_useful:
         store.files.delete(name)
 
 
@@ -71,9 +75,10 @@ def leaders(trials: Iterable[Trial], config: Config) -> list[Trial]:
 
 
 def sweep(store: Store, trials: list[Trial], config: Config) -> None:
-    """Delete what kills have left behind. No worker may be running."""
+    """Delete the checkpoints that killed processes left behind. Call it while no worker runs."""
     kept = [*leaders(trials, config), *(trial for trial in trials if trial.is_open)]
     wanted = {name for trial in kept for name in useful(trial, Ranking(config.objective))}
-    for name in (f"checkpoints/{name}" for name in store.files.names("checkpoints")):
+    for file in store.files.names("checkpoints"):
+        name = f"checkpoints/{file}"
         if name not in wanted and name.endswith((".zip", ".partial")):
             store.files.delete(name)

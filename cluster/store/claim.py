@@ -22,7 +22,7 @@ LEASE_SECONDS = 30.0
 
 
 def lock_name(store: Store) -> str:
-    """Empty for a study on disk, which holds its own lock."""
+    """The path of a remote study's lock file. Empty for a study on disk, which holds its own."""
     key = hashlib.sha256(store.files.root.encode()).hexdigest()[:20]
     return "" if store.files.local else str(cache_root() / "locks" / key)
 
@@ -39,42 +39,47 @@ def this_driver(store: Store) -> dict[str, Any]:
 
 @contextmanager
 def claim(store: Store) -> Iterator[None]:
+    """Hold the study for this driver, or raise if another driver is running it."""
     path = store.files.local / "lock" if store.files.local else Path(lock_name(store))
     lock = FileLock(path, timeout=0)
     try:
         lock.acquire()
     except Timeout:
-        raise _taken(store, store.last_run()) from None
+        raise _already_running(store, store.last_run()) from None
     except OSError as error:
         raise StudyError(f"cannot write in {path.parent}: {error.strerror}") from error
     try:
-        _outwait_lease(store)
+        _wait_for_lease(store)
         yield
     finally:
         lock.release()
 
 
-def _outwait_lease(store: Store) -> None:
-    """Return once a driver that did not hold our lock is known to be dead, by our clock alone."""
+def _wait_for_lease(store: Store) -> None:
+    """Wait until the last driver has ended or stayed silent for a lease. Raise if it is alive.
+
+    The file lock cannot exclude a driver on another host. Clocks differ between hosts, so this
+    watches for its heartbeat to change.
+    """
     run = store.last_run()
     if run is None or (run.host, run.lock) == (socket.gethostname(), lock_name(store)):
         return
-    first, deadline = store.heartbeat(run.number), time.monotonic() + LEASE_SECONDS
+    first = store.heartbeat(run.number)
+    deadline = time.monotonic() + LEASE_SECONDS
     # An hour of silence is more than clocks disagree by.
     if first and (first.outcome or time.time() - first.seen > 3600):
         return
     while time.monotonic() < deadline:
         time.sleep(0.5)
         heartbeat = store.heartbeat(run.number)
-        if store.last_run_number() != run.number or (
-            heartbeat and heartbeat != first and not heartbeat.outcome
-        ):
-            raise _taken(store, store.last_run())
+        is_alive = heartbeat and heartbeat != first and not heartbeat.outcome
+        if is_alive or store.last_run_number() != run.number:
+            raise _already_running(store, store.last_run())
         if heartbeat and heartbeat.outcome:
             return
 
 
-def _taken(store: Store, run: Run | None) -> StudyError:
+def _already_running(store: Store, run: Run | None) -> StudyError:
     who = "another driver"
     if run:
         when = datetime.fromtimestamp(run.started).strftime("%Y-%m-%d %H:%M:%S")

@@ -18,14 +18,17 @@ def unseen(location: str, node: str | None = None) -> StudyError:
 
 
 def offer(store: Store, node: str) -> None:
-    """On the node."""
+    """On the node: write a file that the driver looks for with `require`."""
     if not store.exists():
         raise unseen(store.files.location)
     store.files.write(_name(node), b"")
 
 
 def require(store: Store, node: str) -> None:
-    """On the driver. Reading alone would not do: a launcher may have copied the study over."""
+    """On the driver: raise unless the file that the node wrote with `offer` is visible.
+
+    That the node can read the study proves nothing, since `ray up` may have copied it there.
+    """
     if _name(node).removeprefix("proofs/") not in store.files.names("proofs"):
         raise unseen(store.files.location, node)
     store.files.delete(_name(node))

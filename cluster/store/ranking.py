@@ -23,13 +23,13 @@ class Ranking:
     objective: Objective
 
     def gain(self, trial: Trial, epoch: int) -> float:
-        """After an epoch, counted from 1. It is -inf if that epoch has no finite score."""
+        """The gain after an epoch, counted from 1, or -inf if that epoch has no finite score."""
         record = trial.epochs[epoch - 1]
         value = record.metrics.get(self.objective.metric) if record.scored else None
         return -math.inf if value is None else self.objective.gain(value)
 
     def gains(self, trial: Trial) -> list[float]:
-        """After each epoch. Empty if the trial has no score."""
+        """The gain after each epoch. Empty if the trial has no score."""
         if not trial.has_score:
             return []
         return [self.gain(trial, epoch) for epoch in range(1, len(trial.epochs) + 1)]
@@ -52,7 +52,7 @@ class Ranking:
     def best_first(self, trials: Iterable[Trial]) -> list[Trial]:
         """Of equal scores, the trial that trained longer comes first: it is the better known."""
 
-        def place(trial: Trial) -> tuple[float, int, int]:
+        def sort_key(trial: Trial) -> tuple[float, int, int]:
             return -max(self.gains(trial), default=-math.inf), -len(trial.epochs), trial.number
 
-        return sorted(trials, key=place)
+        return sorted(trials, key=sort_key)

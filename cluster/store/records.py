@@ -43,7 +43,7 @@ class Trial(Record):
     status: TrialStatus = "paused"
     epochs: list[Epoch] = []
     passed: int = 0  # it has passed every rung up to this epoch
-    suspect: bool = False  # it failed in a streak, so the next run tries it again
+    suspect: bool = False  # it was one of many failures in a row, so the next run retries it
     infeasible: bool = False  # it failed because no model has its values
     # In a confirmation: the trial of the study that this one repeats, and on which seed.
     origin: int | None = None
@@ -51,12 +51,13 @@ class Trial(Record):
     worker: str | None = None
     reason: str | None = None
     traceback: str | None = None
-    warning: str | None = None  # that epochs which were trained again came out differently
+    warning: str | None = None  # set if epochs that were trained again came out differently
     # Under a builder: the sampler's values for every known name, and the domains that it declared.
     proposal: dict[str, Any] | None = None
     declared: dict[str, Domain] = {}
 
     def but(self, **changes: Any) -> "Trial":
+        """A copy with these fields changed."""
         return self.model_copy(update=changes)
 
     @property
@@ -84,14 +85,16 @@ def any_score(trials: Iterable[Trial]) -> bool:
 
 
 def run_of(attempt: str) -> int:
+    """The number of the run in which an attempt began."""
     return int(attempt.split("-")[0])
 
 
 def seconds_spent(trials: Iterable[Trial]) -> float:
     """The time that counts against the limit: in each run, from its first epoch to its last."""
     moments: dict[int, list[float]] = defaultdict(list)
-    for epoch in (epoch for trial in trials for epoch in trial.epochs):
-        moments[run_of(epoch.attempt)] += [epoch.ended - epoch.seconds, epoch.ended]
+    for trial in trials:
+        for epoch in trial.epochs:
+            moments[run_of(epoch.attempt)] += [epoch.ended - epoch.seconds, epoch.ended]
     return sum(max(times) - min(times) for times in moments.values())
 
 
@@ -126,7 +129,7 @@ class Run(Record):
     """One start of a driver on the study."""
 
     number: int
-    since: int  # trials of earlier runs had no score and another config, and no longer count
+    since: int  # the first run whose trials count; those before had no score and another config
     config: Config
     trials: int  # the cap, resolved
     initial: list[dict[str, Any]]  # the config's points, then those of the warm start
@@ -148,7 +151,7 @@ class Run(Record):
 
     @property
     def guide(self) -> list[dict[str, float | None]] | None:
-        """A refit has no images held out, so its plateaus fall where they did in the search."""
+        """The search's metrics, which decide a refit's plateaus since it has no validation set."""
         return self.further.history if self.further and self.further.refit else None
 
     @property

@@ -13,6 +13,7 @@ from trainables.models.parameters import Parameter, Parameters
 
 @contextmanager
 def blaming(key: str) -> Iterator[None]:
+    """Put the config's key in front of any InputError that the block raises."""
     try:
         yield
     except InputError as error:
@@ -62,7 +63,7 @@ def _conform(domain: Domain, parameter: Parameter) -> Domain:
         return _rebuilt(domain, values=[parameter.clean(value) for value in domain.values])
     if parameter.kind not in (int, float):
         raise InputError(f"it is not a number, so give a list from: {parameter.allowed}")
-    step = domain.step and parameter.kind(domain.step)
+    step = None if domain.step is None else parameter.kind(domain.step)
     if step != domain.step:
         raise InputError(f"step is {domain.step}, but the parameter is a whole number")
     low, high = parameter.clean(domain.min), parameter.clean(domain.max)

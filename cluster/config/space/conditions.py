@@ -15,7 +15,12 @@ MOST_BRANCHES = 10_000
 
 
 class Space:
-    """A parameter is active if its `when` holds and the model reads it."""
+    """The parameters' domains, and the conditions between them.
+
+    A parameter is *active* if its `when` holds and the model reads it. Its *parents* are the
+    parameters that decide this. A *switch* is a parent whose value matters, and a *branch* is one
+    setting of all the switches.
+    """
 
     def __init__(self, domains: Mapping[str, Domain], parameters: Parameters | None = None) -> None:
         self.parameters = parameters or Parameters()
@@ -24,32 +29,35 @@ class Space:
             for name in domains
             if (found := self.parameters.find(name)) and found.read_when
         }
-        needs = {name: self._needs(name, domains) for name in domains}
+        parents = {name: self._parents_of(name, domains) for name in domains}
         try:
-            order = list(TopologicalSorter(needs).static_order())
+            order = list(TopologicalSorter(parents).static_order())
         except CycleError as error:
             circle = error.args[1]
             raise InputError(
                 f"space.{circle[0]}: the conditions form a circle ({' -> '.join(circle)})"
             ) from error
-        for name, reader in self.conditions.items():
-            for other in (other for other in reader.optional_inputs if other in domains):
-                with suppress(CycleError):
-                    more = needs | {name: [*needs[name], other]}
-                    order, needs = list(TopologicalSorter(more).static_order()), more
+        for name, condition in self.conditions.items():
+            for other in condition.optional_inputs:
+                if other not in domains:
+                    continue
+                with_other = parents | {name: [*parents[name], other]}
+                with suppress(CycleError):  # an optional parent is left out if it forms a circle
+                    order = list(TopologicalSorter(with_other).static_order())
+                    parents = with_other
         self.domains = dict(domains)
-        self._parents = needs
+        self._parents = parents
         self._order = order
-        # A glob stands for names whose presence matters but whose values do not.
+        # Globs such as width_* are not expanded: only the presence of those names matters.
         self._switches = {parent for domain in domains.values() for parent in domain.when}
-        for reader in self.conditions.values():
-            self._switches |= {*reader.inputs, *reader.optional_inputs}
+        for condition in self.conditions.values():
+            self._switches |= {*condition.inputs, *condition.optional_inputs}
 
     def extended(self, declared: Mapping[str, Domain]) -> "Space":
-        """With the parameters that a builder has been found to ask for since."""
+        """This space plus the parameters that a builder has declared. The config's domains win."""
         return Space({**declared, **self.domains}, self.parameters)
 
-    def _needs(self, name: str, domains: Mapping[str, Domain]) -> list[str]:
+    def _parents_of(self, name: str, domains: Mapping[str, Domain]) -> list[str]:
         for parent, values in domains[name].when.items():
             if parent not in domains:
                 hint = suggestion(parent, domains)
@@ -61,7 +69,8 @@ class Space:
             if domains[parent].size is None:
                 raise InputError(f"space.{name}.when: {parent} is continuous; give it a step")
         patterns = self.conditions[name].inputs if name in self.conditions else ()
-        return [*domains[name].when, *(n for p in patterns for n in matching(domains, p))]
+        inputs = [other for pattern in patterns for other in matching(domains, pattern)]
+        return [*domains[name].when, *inputs]
 
     def depends_on_others(self, name: str) -> bool:
         return any(self.domains[other].size != 1 for other in self._parents[name])
@@ -70,8 +79,8 @@ class Space:
         for parent, values in self.domains[name].when.items():
             if parent not in chosen or identity(chosen[parent]) not in map(identity, values):
                 return False
-        reader = self.conditions.get(name)
-        return reader is None or reader.test(self.parameters.with_defaults(chosen))
+        condition = self.conditions.get(name)
+        return condition is None or condition.test(self.parameters.with_defaults(chosen))
 
     def choose(self, pick: Callable[[str], Any]) -> Params:
         """Pick a value for each active parameter, parents first."""
@@ -84,7 +93,7 @@ class Space:
     def branches(
         self, options: Callable[[str], range | list[int]]
     ) -> Iterator[tuple[Params, list[str]]]:
-        """For each setting of the parameters that switch others: it, and the other active names.
+        """Yield each branch as the switches' values, and the names of the other active parameters.
 
         `options` gives the positions in a switch's domain that are to be tried.
         """
@@ -122,29 +131,32 @@ class Space:
         for name in self.domains:
             if (found := self.parameters.find(name)) and found.void_when:
                 self._require_effect(name, found.void_when)
-        unseen = {name for name, domain in self.domains.items() if domain.when} | set(
-            self.conditions
-        )
-        for fixed, free in self._telling_branches(self._switches) if unseen else ():
-            unseen -= {*fixed, *free}
-            if not unseen:
+        unreached = {name for name, domain in self.domains.items() if domain.when}
+        unreached.update(self.conditions)
+        if not unreached:
+            return
+        for fixed, free in self._representative_branches(self._switches):
+            unreached -= {*fixed, *free}
+            if not unreached:
                 return
-        for name in (name for name in self._order if name in unseen):
-            reader = self.conditions.get(name)
-            why = f"it is read only when {reader.text}" if reader else "its when never holds"
-            raise InputError(f"space.{name}: no trial would use it, since {why}; remove it")
+        name = next(name for name in self._order if name in unreached)
+        condition = self.conditions.get(name)
+        why = f"it is read only when {condition.text}" if condition else "its when never holds"
+        raise InputError(f"space.{name}: no trial would use it, since {why}; remove it")
 
     def _require_effect(self, name: str, void: Condition) -> None:
-        branches = self._telling_branches({*self._switches, name, *void.inputs})
+        """Refuse a parameter for which `void` holds in every branch where it is active."""
+        branches = self._representative_branches({*self._switches, name, *void.inputs})
         values = (self.parameters.with_defaults(fixed) for fixed, _ in branches if name in fixed)
         first = next(values, None)
         if first and void.test(first) and all(map(void.test, values)):
             raise InputError(f"space.{name}: {void.text}")
 
-    def _telling_branches(self, switches: set[str]) -> Iterator[tuple[Params, list[str]]]:
-        return self._branches(switches, self._telling_values, lambda name, value: value)
+    def _representative_branches(self, switches: set[str]) -> Iterator[tuple[Params, list[str]]]:
+        return self._branches(switches, self._representative_values, lambda name, value: value)
 
-    def _telling_values(self, name: str) -> list[Any]:
+    def _representative_values(self, name: str) -> list[Any]:
+        """Enough values to try every condition: the landmarks, and any that a `when` names."""
         domain = self.domains[name]
         if domain.size is None:
             return domain.landmarks()

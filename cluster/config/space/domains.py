@@ -23,7 +23,7 @@ class Section(BaseModel):
 
 
 def identity(value: Any) -> str:
-    """Equal for equal values, and, unlike `==`, different for true and 1."""
+    """A key to compare values by. 1 and 1.0 share one, but unlike with `==`, true and 1 do not."""
     whole = isinstance(value, float) and value.is_integer()
     return json.dumps(int(value) if whole else value, sort_keys=True)
 
@@ -74,23 +74,23 @@ class Choice(_Conditional):
         return self.index(value) is not None
 
     def place(self, value: Any) -> float:
-        """From 0 to 1, on the scale that the parameter is drawn on."""
-        return _slot_of(self, value)
+        """Where the value lies, from 0 to 1, on the scale that the parameter is drawn on."""
+        return _place_by_index(self, value)
 
     def value_at(self, place: float) -> Any:
-        return _in_slot(self, place)
+        return _value_by_index(self, place)
 
     def landmarks(self) -> list[Any]:
         """A few values that between them show what the parameter can do."""
         return list(self.values)
 
     def middle(self) -> Any:
-        """The middle one of numbers, and otherwise the first."""
+        """The median if the values are numbers, and otherwise the first value."""
         return sorted(self.numbers)[len(self.numbers) // 2] if self.numbers else self.values[0]
 
     @property
     def numbers(self) -> list[float]:
-        """The values, if all are numbers."""
+        """The values if all are numbers, and otherwise an empty list."""
         numbers = [v for v in self.values if isinstance(v, int | float) and not isinstance(v, bool)]
         return numbers if len(numbers) == self.size else []
 
@@ -141,32 +141,43 @@ class Range(_Conditional):
         if self.points:
             return self.points
         if self.step:
-            steps = min(self._warp(self.max) / self._stride, 2.0**60)
+            steps = min(self._distance_from_min(self.max) / self._stride, 2.0**60)
             return math.floor(steps + 1e-9) + 1
-        return int(self.max - self.min) + 1 if self.whole or self.min == self.max else None
+        if self.whole or self.min == self.max:
+            return int(self.max - self.min) + 1
+        return None
 
     @property
     def _stride(self) -> float:
+        """The distance between neighbouring values, on the range's own scale."""
         if self.points:
-            return self._warp(self.max) / (self.points - 1)
-        return math.log(self.step) if self.step and self.log else self.step or 1
+            return self._distance_from_min(self.max) / (self.points - 1)
+        if self.step and self.log:
+            return math.log(self.step)
+        return self.step or 1
 
-    def _warp(self, value: float) -> float:
+    def _distance_from_min(self, value: float) -> float:
         return math.log(value / self.min) if self.log else value - self.min
 
-    def _unwarp(self, distance: float) -> Any:
+    def _value_at_distance(self, distance: float) -> Any:
         return self.mirrored(self.min * math.exp(distance) if self.log else self.min + distance)
 
     def mirrored(self, value: Any) -> Any:
-        return min(max(self.max + self.min - value, self.min), self.max) if self.reverse else value
+        """Under `reverse`, the value reflected about the middle of the range."""
+        if not self.reverse:
+            return value
+        return min(max(self.max + self.min - value, self.min), self.max)
 
     def at(self, index: int) -> Any:
         if not self.stepped:
             return self.min + index
-        value = self._unwarp(index * self._stride)
+        value = self._value_at_distance(index * self._stride)
+        if self.whole:
+            return round(value)
+        if abs(value) < 1e-12 * abs(self.min):  # zero, but for rounding error
+            return 0.0
         # Twelve digits give 0.3 where the arithmetic gives 0.30000000000000004.
-        tidy = 0.0 if abs(value) < 1e-12 * abs(self.min) else float(f"{value:.12g}")
-        return round(value) if self.whole else tidy
+        return float(f"{value:.12g}")
 
     def index(self, value: Any) -> int | None:
         if self.size is None or not self._spans(value):
@@ -179,7 +190,11 @@ class Range(_Conditional):
         return float(value) if self.size is None else self.at(self._nearest_index(value, self.size))
 
     def _nearest_index(self, value: float, size: int) -> int:
-        near = self._warp(self.mirrored(value)) / self._stride if self.stepped else value - self.min
+        near = (
+            self._distance_from_min(self.mirrored(value)) / self._stride
+            if self.stepped
+            else value - self.min
+        )
         # Rounding to whole numbers can move a value towards its neighbour's place.
         around = {min(max(round(near) + offset, 0), size - 1) for offset in (-1, 0, 1)}
         return min(sorted(around), key=lambda index: abs(self.at(index) - value))
@@ -195,13 +210,15 @@ class Range(_Conditional):
 
     def place(self, value: Any) -> float:
         if self.stepped:
-            return _slot_of(self, value)
-        return self._warp(self.mirrored(value)) / (self._warp(self.max) or 1)
+            return _place_by_index(self, value)
+        return self._distance_from_min(self.mirrored(value)) / (
+            self._distance_from_min(self.max) or 1
+        )
 
     def value_at(self, place: float) -> Any:
         if self.stepped or (self.whole and not self.log):
-            return _in_slot(self, place)
-        return self.nearest(self._unwarp(place * self._warp(self.max)))
+            return _value_by_index(self, place)
+        return self.nearest(self._value_at_distance(place * self._distance_from_min(self.max)))
 
     def landmarks(self) -> list[Any]:
         if self.size is None:
@@ -214,27 +231,33 @@ class Range(_Conditional):
 
     def shortfall(self) -> str | None:
         """A warning if the steps never reach the far bound."""
-        last, bound = self.landmarks()[-1], self.min if self.reverse else self.max
+        last = self.landmarks()[-1]
+        bound = self.min if self.reverse else self.max
         if not self.step or math.isclose(last, bound):
             return None
         return f"steps of {self.step} end at {last} and never reach {bound}"
 
     def __str__(self) -> str:
-        notes = {
-            "log scale": self.log,
-            "dense near max": self.reverse,
-            f"{'factor' if self.log else 'step'} {self.step}": self.step,
-            f"{self.points} points": self.points,
-        }
-        return ", ".join([f"{self.min} to {self.max}", *(n for n, on in notes.items() if on)])
+        parts = [f"{self.min} to {self.max}"]
+        if self.log:
+            parts.append("log scale")
+        if self.reverse:
+            parts.append("dense near max")
+        if self.step:
+            parts.append(f"factor {self.step}" if self.log else f"step {self.step}")
+        if self.points:
+            parts.append(f"{self.points} points")
+        return ", ".join(parts)
 
 
-def _slot_of(domain: Choice | Range, value: Any) -> float:
+def _place_by_index(domain: Choice | Range, value: Any) -> float:
+    """Each value owns an equal part of 0 to 1, and this is the middle of its part."""
     return ((domain.index(value) or 0) + 0.5) / (domain.size or 1)
 
 
-def _in_slot(domain: Choice | Range, place: float) -> Any:
-    return domain.at(min(int(place * (domain.size or 1)), (domain.size or 1) - 1))
+def _value_by_index(domain: Choice | Range, place: float) -> Any:
+    size = domain.size or 1
+    return domain.at(min(int(place * size), size - 1))
 
 
 def _kind(entry: Any) -> str:
