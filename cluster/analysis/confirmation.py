@@ -45,23 +45,24 @@ class Confirmation:
 
     @classmethod
     def of(cls, store: Store, run: Run, trials: list[Trial]) -> "Confirmation":
-        ranking, seeds = run.ranking, defaultdict(list)
+        ranking = run.ranking
+        seeds = defaultdict(list)
         for trial in trials:
             seeds[trial.origin or 0].append(trial)
-        # One that diverges on some seeds is no safe choice, whatever the others score.
-        standings = sorted(
-            (Confirmed.of(number, group, ranking) for number, group in seeds.items()),
-            key=lambda c: (
-                c.scores.count(None) / len(c.scores),
-                -ranking.objective.gain(c.mean or 0),
-            ),
-        )
+
+        def sort_key(standing: Confirmed) -> tuple[float, float]:
+            # A trial that diverges on some seeds is no safe choice, whatever the others score.
+            share_diverged = standing.scores.count(None) / len(standing.scores)
+            return share_diverged, -ranking.objective.gain(standing.mean or 0)
+
+        standings = [Confirmed.of(number, group, ranking) for number, group in seeds.items()]
+        standings.sort(key=sort_key)
         best = (ranking.best_first(seeds[standing.trial])[0] for standing in standings)
         return cls(store, run, standings, [trial for trial in best if trial.has_score])
 
     @property
     def is_clear(self) -> bool | None:
-        """Whether the first beats the second by Welch's t-test; None if that cannot be asked."""
+        """Whether the first beats the second by Welch's t-test; None if scores are lacking."""
         from scipy.stats import ttest_ind_from_stats
 
         if any(None in standing.scores for standing in self.standings[:2]):
@@ -69,14 +70,17 @@ class Confirmation:
         samples = [[s for s in c.scores if s is not None] for c in self.standings[:2]]
         if len(samples) < 2 or min(map(len, samples)) < 2:
             return None
-        one, other = ((statistics.fmean(s), statistics.stdev(s), len(s)) for s in samples)
-        if not (one[1] or other[1]):
-            return one[0] != other[0]
-        return bool(ttest_ind_from_stats(*one, *other, equal_var=False).pvalue < 0.05)
+        mean1, mean2 = map(statistics.fmean, samples)
+        std1, std2 = map(statistics.stdev, samples)
+        count1, count2 = map(len, samples)
+        if std1 == 0 and std2 == 0:
+            return mean1 != mean2
+        test = ttest_ind_from_stats(mean1, std1, count1, mean2, std2, count2, equal_var=False)
+        return bool(test.pvalue < 0.05)
 
 
 def is_settled(trial: Trial) -> bool:
-    """Its parameters have trained before, so a failure is most likely the machine's."""
+    """Whether a seed is done. A failed one is retried, since these parameters trained before."""
     return trial.ended and trial.status != "failed"
 
 
@@ -92,13 +96,17 @@ def current(study: Store, leader: Trial) -> Confirmation | None:
     trials = list(store.trials(run.since).values())
     if not (len(trials) >= run.trials and all(map(is_settled, trials))):
         # An extension is under way. Trials are only ever added, so an earlier run's still stand.
-        heartbeats = ((n, store.heartbeat(n)) for n in range(run.number - 1, 0, -1))
-        done = next(
-            (n for n, heartbeat in heartbeats if heartbeat and heartbeat.outcome == "finished"),
-            None,
-        )
-        trials = trials[: store.run(done).trials] if done else []
+        finished = _last_finished_run(store, before=run.number)
+        trials = trials[: finished.trials] if finished else []
     if all(map(is_settled, trials)) and any(trial.origin == leader.number for trial in trials):
         found = Confirmation.of(store, run, trials)
         return found if found.champions else None
+    return None
+
+
+def _last_finished_run(store: Store, before: int) -> Run | None:
+    for number in range(before - 1, 0, -1):
+        heartbeat = store.heartbeat(number)
+        if heartbeat and heartbeat.outcome == "finished":
+            return store.run(number)
     return None

@@ -37,19 +37,20 @@ class Axis:
     def is_log(self) -> bool:
         if isinstance(self.domain, Range):
             return self.domain.log and not self.domain.reverse
+        # A list of positive numbers that spans a factor of 8 is taken to be on a log scale.
         return self.is_numeric and 0 < 8 * self.bounds[0] <= self.bounds[1]
 
     def covers(self, trial: Trial) -> bool:
+        """Whether the trial has this parameter, with a value in this domain."""
         return self.name in trial.params and self.domain.holds(trial.params[self.name])
 
     def place(self, value: Any) -> float:
-        """From 0 to 1, on the parameter's own scale."""
+        """Where the value lies, from 0 to 1, on the parameter's own scale."""
         if not self.is_numeric:
             return (self.domain.index(value) or 0) / max(1, (self.domain.size or 0) - 1)
-        low, at, high = map(
-            math.log if self.is_log else float, (self.bounds[0], value, self.bounds[1])
-        )
-        return (at - low) / (high - low)
+        scale = math.log if self.is_log else float
+        low, high = map(scale, self.bounds)
+        return (scale(value) - low) / (high - low)
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ class Evidence:
 
     @property
     def winning_number(self) -> int:
-        return self.winner[1].known_as
+        _, trial = self.winner
+        return trial.known_as
 
     @cached_property
     def examined(self) -> Winner | None:
@@ -107,16 +109,18 @@ class Evidence:
         first = next(values, None)
         return axis.domain.size != 1 and any(value != first for value in values)
 
-    def _reach(self, trial: Trial) -> int:
-        """A trial that finished early or diverged would have got no better."""
+    def _epochs_reached(self, trial: Trial) -> int:
+        """A completed or diverged trial counts as reaching max_epochs, since its score is final."""
         settled = trial.status in ("completed", "diverged")
         return self.run.config.search.max_epochs if settled else len(trial.epochs)
 
     def epoch_reached_by(self, count: int) -> int:
         """The last epoch that this many trials reached, or 0."""
-        reached = Counter(self._reach(t) for t in self.trials if t.status != "failed")
+        reached = Counter(self._epochs_reached(t) for t in self.trials if t.status != "failed")
+        total = 0
         for epoch in sorted(reached, reverse=True):
-            if (count := count - reached[epoch]) <= 0:
+            total += reached[epoch]
+            if total >= count:
                 return epoch
         return 0
 
@@ -127,17 +131,19 @@ class Evidence:
 
     def gains_at(self, epoch: int) -> list[tuple[Trial, float]]:
         """Each trial that got this far, with its best so far; -inf if it diverged."""
-        ranking = self.run.ranking
+        if epoch <= 0:
+            return []
         return [
-            (
-                trial,
-                max(ranking.gain(trial, n + 1) for n in range(min(epoch, len(trial.epochs))))
-                if trial.has_score
-                else -math.inf,
-            )
+            (trial, self._best_gain(trial, epoch))
             for trial in self.trials
-            if trial.status != "failed" and self._reach(trial) >= epoch > 0
+            if trial.status != "failed" and self._epochs_reached(trial) >= epoch
         ]
+
+    def _best_gain(self, trial: Trial, up_to: int) -> float:
+        if not trial.has_score:
+            return -math.inf
+        ranking, last = self.run.ranking, min(up_to, len(trial.epochs))
+        return max(ranking.gain(trial, epoch) for epoch in range(1, last + 1))
 
     def accuracy_noise(self, accuracy: float) -> float | None:
         """The standard error that comes of having only so many validation images."""

@@ -12,7 +12,7 @@ FEWEST_TRIALS = 12
 
 
 def importances(evidence: Evidence) -> dict[int, dict[str, float]]:
-    """By epoch: the one that most trials reached, and the last that enough did."""
+    """Importances at up to two epochs: the last that most trials reached, and that 24 did."""
     epochs = {evidence.common_epoch, evidence.epoch_reached_by(2 * FEWEST_TRIALS)}
     found = {epoch: importance_at(evidence, epoch) for epoch in sorted(epochs)}
     return {epoch: shares for epoch, shares in found.items() if shares}
@@ -24,7 +24,7 @@ def importance_at(evidence: Evidence, epoch: int) -> dict[str, float]:
     finite = {gain for _, gain in gains if math.isfinite(gain)}
     if len(gains) < FEWEST_TRIALS or len(finite) < 2 or len(evidence.axes) < 2:
         return {}
-    worst = 2 * min(finite) - max(finite)
+    worst = 2 * min(finite) - max(finite)  # given to diverged trials, in place of -inf
     distributions = {axis.name: coding.distribution(axis.domain) for axis in evidence.axes}
     study = optuna.create_study(direction="maximize")
     for trial, gain in gains:

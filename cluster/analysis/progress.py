@@ -11,7 +11,7 @@ from cluster.search.schedulers.table import expected_survivors, next_stop
 from cluster.store.directory import Store
 from cluster.store.records import Run, Trial, seconds_spent
 
-_PAUSED_PER_LOOK = 32
+_PAUSED_PER_SNAPSHOT = 32
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class ProgressReader:
 
     def __init__(self, store: Store, run: Run, known: dict[int, Trial]) -> None:
         self._store, self._run, self._trials = store, run, dict(known)
-        self._looked: dict[int, float] = {}
+        self._last_read: dict[int, float] = {}
         self._survivors = expected_survivors(run.config.search, run.trials)
 
     def snapshot(self, whole: bool = False) -> Snapshot:
@@ -42,9 +42,12 @@ class ProgressReader:
         running = [n for n, trial in self._trials.items() if trial.status == "running"]
         paused = [n for n, trial in self._trials.items() if trial.status == "paused"]
         # There may be thousands of these, so they take turns.
-        turn = heapq.nsmallest(_PAUSED_PER_LOOK, paused, key=lambda n: self._looked.get(n, 0))
-        self._looked |= dict.fromkeys(turn, time.monotonic())
-        for number in chain(running, turn, (n for n in count() if n not in self._trials)):
+        turn = heapq.nsmallest(
+            _PAUSED_PER_SNAPSHOT, paused, key=lambda n: self._last_read.get(n, 0)
+        )
+        self._last_read |= dict.fromkeys(turn, time.monotonic())
+        unseen = (n for n in count() if n not in self._trials)  # up to the first that is not stored
+        for number in chain(running, turn, unseen):
             if (trial := self._store.trial(number, self._run.since)) is None:
                 return
             yield trial
@@ -54,21 +57,23 @@ class ProgressReader:
         seconds = [epoch.seconds for trial in trials for epoch in trial.epochs]
         if not seconds:
             return None
-        search, unstarted = self._run.config.search, max(0, self._run.trials - len(trials))
+        search = self._run.config.search
+        unstarted = max(0, self._run.trials - len(trials))
         reached = Counter(epoch for trial in trials for epoch in range(len(trial.epochs)))
+        # The epochs still to train: `planned` if the rungs pass their usual shares, and `possible`
+        # if they stop nothing.
         planned = sum(max(0, due - reached[epoch]) for epoch, due in enumerate(self._survivors))
-        open_ = [trial for trial in trials if not trial.ended]
-        possible = (
-            sum(search.max_epochs - len(t.epochs) for t in open_) + unstarted * search.max_epochs
-        )
+        unfinished = [trial for trial in trials if not trial.ended]
+        possible = sum(search.max_epochs - len(trial.epochs) for trial in unfinished)
+        possible += unstarted * search.max_epochs
         # However many workers there are, a running trial needs its time to reach its next rung.
         certain = [
             next_stop(search, len(trial.epochs)) - len(trial.epochs)
-            for trial in open_
+            for trial in unfinished
             if trial.status == "running"
         ]
         workers = max(self._run.workers, len(certain))  # a chief does not know how many it has
-        shared = max(min(planned, possible), sum(certain) + unstarted) / workers
-        left = max([shared, *certain]) * sum(seconds) / len(seconds)
+        per_worker = max(min(planned, possible), sum(certain) + unstarted) / workers
+        left = max([per_worker, *certain]) * sum(seconds) / len(seconds)
         limit = search.time_limit
         return min(left, max(0, limit - seconds_spent(trials))) if limit else left

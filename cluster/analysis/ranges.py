@@ -13,37 +13,59 @@ from trainables.errors import InputError
 
 def extended(axis: Axis, upwards: bool) -> Domain | None:
     """The better half of the range, and more beyond it. None if nothing lies beyond."""
-    (low, high), domain = axis.bounds, axis.domain
-    edge, sign = (high, 1) if upwards else (low, -1)
+    domain = axis.domain
+    bound = _new_bound(axis, upwards)
+    if bound is None:
+        return None
     if isinstance(domain, Choice):
-        inner = sorted(domain.numbers, reverse=upwards)[1]
-        beyond = edge * edge / inner if axis.is_log or low >= 1 else 2 * edge - inner
-    elif domain.log and domain.step:
-        beyond = edge * domain.step ** (sign * 2)
-    elif domain.log:
-        beyond = edge * (2 if domain.whole else min(100, max(3, high / low))) ** sign
-    else:
-        step = domain.step or (1 if domain.whole else (high - low) / 2)
-        beyond = edge + sign * step * math.ceil((high - low) / 2 / step)
-    whole = all(isinstance(value, int) for value in domain.landmarks())
-    # Back off towards the edge until the value is one that the parameter may take.
+        return domain.model_copy(update={"values": sorted([*domain.numbers, bound])})
+    middle = domain.middle() if domain.size else _tidy(domain.middle(), _edge(axis, upwards))
+    low, high = sorted([middle, bound])
+    return _with(domain, min=low, max=high)
+
+
+def _edge(axis: Axis, upwards: bool) -> float:
+    low, high = axis.bounds
+    return high if upwards else low
+
+
+def _new_bound(axis: Axis, upwards: bool) -> float | None:
+    """The ideal bound if the parameter may take it, and else one that is nearer to the edge."""
+    domain, edge, sign = axis.domain, _edge(axis, upwards), 1 if upwards else -1
+    ideal = _ideal_bound(axis, upwards)
     if isinstance(domain, Range) and domain.step:
         nearer = [edge * domain.step**sign if domain.log else edge + sign * domain.step]
+    elif edge < 1 and upwards:
+        nearer = [0, 1, (edge + 1) / 2]
     else:
-        nearer = [0, 1, (edge + 1) / 2] if edge < 1 and upwards else [0, 1, edge / 2]
-    for value in (beyond, *nearer):
-        value = round(value) if whole else _tidy(value, edge)
-        if 0 < sign * (value - edge) <= 1.1 * abs(beyond - edge) and _is_allowed(axis, value):
-            if isinstance(domain, Choice):
-                return domain.model_copy(update={"values": sorted([*domain.numbers, value])})
-            middle = domain.middle() if domain.size else _tidy(domain.middle(), edge)
-            ends = sorted([middle, value])
-            return _with(domain, min=ends[0], max=ends[1])
+        nearer = [0, 1, edge / 2]
+    whole = all(isinstance(value, int) for value in domain.landmarks())
+    for candidate in (ideal, *nearer):
+        value = round(candidate) if whole else _tidy(candidate, edge)
+        past_edge = sign * (value - edge)
+        if 0 < past_edge <= 1.1 * abs(ideal - edge) and _is_allowed(axis, value):
+            return value
     return None
 
 
+def _ideal_bound(axis: Axis, upwards: bool) -> float:
+    """How far to extend the range on its own scale, if the parameter had no limits."""
+    domain, edge, sign = axis.domain, _edge(axis, upwards), 1 if upwards else -1
+    low, high = axis.bounds
+    if isinstance(domain, Choice):  # continue the series of its last two values
+        inner = sorted(domain.numbers, reverse=upwards)[1]
+        return edge * edge / inner if axis.is_log or low >= 1 else 2 * edge - inner
+    if domain.log and domain.step:
+        return edge * domain.step ** (sign * 2)
+    if domain.log:
+        factor = 2 if domain.whole else min(100, max(3, high / low))
+        return edge * factor**sign
+    step = domain.step or (1 if domain.whole else (high - low) / 2)
+    return edge + sign * step * math.ceil((high - low) / 2 / step)
+
+
 def _tidy(value: float, edge: float) -> float:
-    """With as few digits as leave its distance from the edge about the same."""
+    """The value, rounded to as few digits as keep its distance from the edge within 1%."""
     roundings = (float(f"{value:.{digits}g}") for digits in range(3, 18))
     return next(near for near in roundings if abs(near - value) <= 0.01 * abs(value - edge))
 
@@ -53,22 +75,30 @@ def _is_allowed(axis: Axis, value: float) -> bool:
     if axis.is_log and value <= 0:
         return False
     if axis.declared:
-        with suppress(InputError):
+        try:
             return axis.declared.clean(value) is not None
-        return False
+        except InputError:
+            return False
     # Nothing is known of the user's own, so a count stays positive and a share stays a share.
     is_share = low >= 0 and high <= 1 and not axis.is_log
-    floor = -math.inf if low < 0 else 1 if isinstance(low, int) and low else 0
-    return value >= floor and (value < 1 or not is_share)
+    if is_share and value >= 1:
+        return False
+    if low < 0:
+        return True
+    is_count = isinstance(low, int) and low > 0
+    return value >= (1 if is_count else 0)
 
 
 def without(axis: Axis, bad: list[Any], good: list[Any]) -> Domain | None:
-    """Cut back to the nearest good value, from the side that the bad ones are on."""
+    """The domain, cut back to the nearest good value from the side that the bad ones are on."""
     domain = axis.domain
     if isinstance(domain, Choice):
-        beyond = [v for v in domain.numbers if not min(good) <= v <= max(good)] or bad
-        is_above = bool(domain.numbers) and min(bad) > max(good)
-        cut = [v for v in beyond if not domain.numbers or (v > max(good)) == is_above]
+        if domain.numbers:
+            is_above = min(bad) > max(good)
+            beyond = [v for v in domain.numbers if not min(good) <= v <= max(good)] or bad
+            cut = [v for v in beyond if (v > max(good)) == is_above]
+        else:
+            cut = bad
         return domain.model_copy(update={"values": [v for v in domain.values if v not in cut]})
     key, value = ("max", max(good)) if min(bad) > max(good) else ("min", min(good))
     return _with(domain, **{key: value if domain.size else float(f"{value:.3g}")})

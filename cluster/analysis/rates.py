@@ -24,12 +24,13 @@ class RateTest:
         if len(steps) < 10:
             raise StudyError("the loss diverged at once, at a rate near 0; check the model's loss")
         rates, raw = np.array(steps).T
-        reach = max(2, len(raw) // 40)
-        padded = np.pad(raw, reach, mode="edge")
-        losses = np.convolve(padded, np.ones(2 * reach + 1), "valid") / (2 * reach + 1)
+        radius = max(2, len(raw) // 40)
+        window = 2 * radius + 1  # of the moving average
+        padded = np.pad(raw, radius, mode="edge")
+        losses = np.convolve(padded, np.ones(window), "valid") / window
         start = raw[: max(5, len(raw) // 10)]
         fall = start.mean() - losses.min()
-        if fall < 4 * start.std() / np.sqrt(2 * reach + 1) or fall < 0.02 * start.mean():
+        if fall < 4 * start.std() / np.sqrt(window) or fall < 0.02 * start.mean():
             raise StudyError("the loss fell at no rate; check the labels, or try more --steps")
         # The bottom is often a long valley. Its near end is as fast as is safe, and a tenth of that
         # is the usual choice.

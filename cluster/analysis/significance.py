@@ -1,4 +1,7 @@
-"""The few statistics that are needed. scipy.stats would add a second to every run."""
+"""The few statistics that the diagnoses need.
+
+scipy.stats has the first three, but importing it takes longer than the whole of `suggest`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,13 +11,13 @@ from numpy.typing import NDArray
 
 
 def ranks(values: Sequence[float]) -> NDArray[np.float64]:
-    """Ties share their mean rank."""
+    """Each value's rank, with ties sharing their mean. It is `scipy.stats.rankdata` minus 0.5."""
     ordered = np.sort(values)
     return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / 2
 
 
 def correlation(pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:
-    """Spearman's, held just inside ±1, and the standard error of its atanh."""
+    """Spearman's rank correlation, held just inside ±1, and the standard error of its atanh."""
     sides = [ranks(side) for side in zip(*pairs, strict=True)]
     if len(pairs) < 4 or not all(map(np.ptp, sides)):
         return 0.0, math.inf
@@ -36,20 +39,23 @@ def effect_bounds(
     """Rough 95% bounds on the share of y's variance that only each group of columns explains."""
 
     def fit(kept: Sequence[NDArray[np.float64]]) -> tuple[float, int]:
+        """The residual sum of squares of a linear fit, and the rank of its columns."""
         x = np.column_stack([np.ones(len(y)), *kept])
         weights, _, rank, _ = np.linalg.lstsq(x, y)
         return float(np.sum((y - x @ weights) ** 2)), int(rank)
 
-    (residual, rank), total = fit(groups), float(np.var(y)) * len(y)
+    residual, rank = fit(groups)
+    total = float(np.var(y)) * len(y)
     bounds = []
     for at in range(len(groups)):
-        without, fewer = fit([*groups[:at], *groups[at + 1 :]])
-        if not total or fewer == rank or len(y) < rank + 10:
+        residual_without, rank_without = fit([*groups[:at], *groups[at + 1 :]])
+        if not total or rank_without == rank or len(y) < rank + 10:
             bounds.append((0.0, 1.0))
             continue
-        # What is gained is a non-central chi-square, whose root has about the noise's deviation.
+        # The sum of squares that the group explains is a non-central chi-square, so its square
+        # root has about the standard deviation of the noise.
         noise = residual / (len(y) - rank)
-        root = math.sqrt(max(0, without - residual - (rank - fewer) * noise))
+        root = math.sqrt(max(0, residual_without - residual - (rank - rank_without) * noise))
         low, high = (max(0, root + sign * 2 * math.sqrt(noise)) ** 2 / total for sign in (-1, 1))
         bounds.append((low, high))
     return bounds

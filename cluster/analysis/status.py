@@ -12,12 +12,13 @@ from cluster.store.records import Run
 
 
 def state_of(store: Store, run: Run) -> tuple[str, float]:
-    """And the seconds since the driver was last seen."""
+    """The run's state, as in `Status.state`, and the seconds since its driver was last seen."""
     heartbeat = store.heartbeat(run.number)
     silence = max(0.0, time.time() - (heartbeat.seen if heartbeat else run.started))
-    return (heartbeat and heartbeat.outcome) or (
-        "running" if silence < LEASE_SECONDS else "silent"
-    ), silence
+    if heartbeat and heartbeat.outcome:
+        return heartbeat.outcome, silence
+    state = "running" if silence < LEASE_SECONDS else "silent"
+    return state, silence
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from trainables.errors import InputError
 
 
 def suggest(evidence: Evidence) -> str:
-    """YAML, with the reason for each change in a comment."""
+    """The next config as YAML, with the reason for each change in a comment."""
     config = evidence.run.config
     plain: dict[str, Any] = writing.plain(config)
     numbered = re.fullmatch(r"(.+)-(\d{1,3})", config.name)
@@ -25,9 +25,10 @@ def suggest(evidence: Evidence) -> str:
     search["warm_start"] = str(local or without_login(evidence.store.files.location))
     if local:  # the study may have moved since it ran
         plain["storage"] = str(local.parent)
-    notes, changed = [], set[str]()
+    notes = []
+    changed: set[str] = set()
 
-    def attempt(reason: str, section: str, key: str, value: Any, shown: object) -> None:
+    def try_change(reason: str, section: str, key: str, value: Any, shown: object) -> None:
         nonlocal plain
         trying = plain | {section: plain.get(section, {}) | {key: value}}
         if f"{section}.{key}" not in changed and _can_run(trying):
@@ -37,11 +38,11 @@ def suggest(evidence: Evidence) -> str:
 
     for found in diagnose(evidence).found:
         for name, domain in found.space.items():
-            attempt(found.headline, "space", name, writing.entry(domain), domain)
+            try_change(found.headline, "space", name, writing.entry(domain), domain)
         for key, value in found.search.items():
-            attempt(found.headline, "search", key, value, value)
-    for name, domain in _closer(evidence).items():
-        attempt("The leaders lie close together", "space", name, writing.entry(domain), domain)
+            try_change(found.headline, "search", key, value, value)
+    for name, domain in _narrowed_ranges(evidence).items():
+        try_change("The leaders lie close together", "space", name, writing.entry(domain), domain)
     heading = f"Follows {config.name}, and tries its best trials first."
     nothing = ["Nothing in that study called for a change."]
     return writing.dump(plain, [heading, *(notes or nothing)])
@@ -58,18 +59,17 @@ def _can_run(plain: dict[str, Any]) -> bool:
     return True
 
 
-def _closer(evidence: Evidence) -> dict[str, Domain]:
+def _narrowed_ranges(evidence: Evidence) -> dict[str, Domain]:
     """Each continuous range in which the best eighth keep to a small part, with a margin."""
     narrowed: dict[str, Domain] = {}
     for axis in evidence.axes:
         domain, scored = axis.domain, [t for t in evidence.scored if axis.covers(t)]
         if isinstance(domain, Choice) or domain.size or domain.reverse or len(scored) < 20:
             continue
-        places = [
-            axis.place(trial.params[axis.name]) for trial in scored[: max(5, len(scored) // 8)]
-        ]
-        ends = max(0, min(places) - 0.1), min(1, max(places) + 0.1)
-        if ends[1] - ends[0] < 0.7:
-            low, high = (float(f"{domain.value_at(end):.3g}") for end in ends)
+        leaders = scored[: max(5, len(scored) // 8)]
+        places = [axis.place(trial.params[axis.name]) for trial in leaders]
+        start, end = max(0, min(places) - 0.1), min(1, max(places) + 0.1)
+        if end - start < 0.7:
+            low, high = (float(f"{domain.value_at(place):.3g}") for place in (start, end))
             narrowed[axis.name] = domain.model_copy(update={"min": low, "max": high})
     return narrowed

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from cluster.analysis.leaderboard import Result
 
-_OWN = {
+_FIXED_COLUMNS = {
     "trial": pa.int64(),
     "status": pa.string(),
     "score": pa.float64(),
@@ -24,7 +24,9 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def table(results: Sequence[Result]) -> pa.Table:
-    columns = {n: pa.array([getattr(r, n) for r in results], kind) for n, kind in _OWN.items()}
+    columns = {
+        n: pa.array([getattr(r, n) for r in results], kind) for n, kind in _FIXED_COLUMNS.items()
+    }
     parameters = parameter_columns(results)
     for name, column in parameters.items():
         title = name
@@ -49,19 +51,21 @@ def _typed(values: list[Any]) -> pa.Array:
 
 
 def as_parquet(results: Sequence[Result]) -> bytes:
-    pq.write_table(table(results), content := io.BytesIO())
+    content = io.BytesIO()
+    pq.write_table(table(results), content)
     return content.getvalue()
 
 
 def as_csv(results: Sequence[Result]) -> str:
     typed = table(results)
     rows = zip(*(column.to_pylist() for column in typed.columns), strict=True)
-    csv.writer(text := io.StringIO()).writerows(map(_cell, r) for r in [typed.column_names, *rows])
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in [typed.column_names, *rows])
     return text.getvalue()
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that looks like a formula."""
+    """The value for CSV. Text that a spreadsheet would run as a formula gets a leading quote."""
     if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
         return f"'{value}"
     return json.dumps(value) if isinstance(value, bool) else value

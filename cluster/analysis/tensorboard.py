@@ -16,10 +16,13 @@ FILE = "events.out.tfevents.tunefleet"
 
 
 def write(run: Run, trials: list[Trial], folder: Path) -> None:
-    """A second call replaces the first one's files."""
-    for trial in (trial for trial in trials if trial.epochs):
-        (place := folder.absolute() / f"trial-{trial.number:05}").mkdir(parents=True, exist_ok=True)
-        with closing(RecordWriter(str(place / FILE))) as writer:
+    """Write a folder for each trial that has trained. A second call replaces the files."""
+    for trial in trials:
+        if not trial.epochs:
+            continue
+        run_folder = folder.absolute() / f"trial-{trial.number:05}"
+        run_folder.mkdir(parents=True, exist_ok=True)
+        with closing(RecordWriter(str(run_folder / FILE))) as writer:
             for event in _events(run, trial):
                 writer.write(event.SerializeToString())
 

@@ -16,7 +16,7 @@ _FORMATS = ("table", "json", "csv", "parquet")
 
 
 class _Signalled(BaseException):
-    pass
+    """Raised on SIGINT or SIGTERM, with the signal's number."""
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
@@ -208,16 +208,20 @@ def results(study: str, top: int | None, form: str | None, output: str | None, f
     from cluster.study.deciding.outputs import standings
     from tunefleet.cli import text
 
-    objective, found = standings(study)
-    form = form or (output or "").rpartition(".")[2].lower()
+    objective, ranked = standings(study)
+    shown = ranked[:top]
+    if form is None and output:
+        form = output.rpartition(".")[2].lower()
+    content: str | bytes
     if form in ("csv", "parquet"):
         from cluster.analysis.tables import as_csv, as_parquet
 
-        return _emit((as_csv if form == "csv" else as_parquet)(found[:top]), output, force)
-    shown = (
-        text.as_json(found[:top]) if form == "json" else text.leaderboard(found[:top], objective)
-    )
-    _emit(f"{shown}\n", output, force)
+        content = as_csv(shown) if form == "csv" else as_parquet(shown)
+    elif form == "json":
+        content = text.as_json(shown) + "\n"
+    else:
+        content = text.leaderboard(shown, objective) + "\n"
+    _emit(content, output, force)
 
 
 @main.command()

@@ -19,11 +19,11 @@ from tunefleet.cli import text
 _TABLE_ROWS = 12
 
 
-class _Lines(Observer):
+class _LogDisplay(Observer):
     def __init__(self) -> None:
         self._started = time.monotonic()
         self._step: tuple[str, int] | None = None
-        self._told: dict[int, tuple[int, str | None]] = {}
+        self._printed: dict[int, tuple[int, str | None]] = {}
 
     def _clock(self) -> str:
         return text.duration(time.monotonic() - self._started)
@@ -35,7 +35,8 @@ class _Lines(Observer):
         self.note(f"warning: {message}")
 
     def working(self, label: str, done: int = 0, total: int = 0) -> None:
-        step = (label, 4 * done // total if total else 0)
+        quarter = 4 * done // total if total else 0  # a log gets one line for each quarter
+        step = (label, quarter)
         if step != self._step:
             self.note(f"{label}: {done / total:.0%}" if total else label)
         self._step = step
@@ -43,25 +44,27 @@ class _Lines(Observer):
     def update(self, snapshot: Snapshot) -> None:
         config, left = snapshot.run.config, snapshot.seconds_left
         for trial in snapshot.changed:
-            news = (len(trial.epochs), trial.status if trial.ended else None)
-            if news == self._told.get(trial.number, (0, None)):
+            epochs = len(trial.epochs)
+            state = (epochs, trial.status if trial.ended else None)
+            if state == self._printed.get(trial.number, (0, None)):
                 continue
-            self._told[trial.number] = news
-            name = (
-                trial.number
-                if trial.origin is None
-                else f"{trial.origin}, seed {trial.first_repeat}"
-            )
-            parts = [f"trial {name}", f"epoch {news[0]}/{config.search.max_epochs}"]
+            self._printed[trial.number] = state
+            if trial.origin is None:
+                name = f"trial {trial.number}"
+            else:
+                name = f"trial {trial.origin}, seed {trial.first_repeat}"
+            parts = [name, f"epoch {epochs}/{config.search.max_epochs}"]
             if trial.epochs and trial.epochs[-1].scored:
                 metric = config.objective.metric
                 parts.append(f"{metric} {score(trial.epochs[-1].metrics[metric])}")
             if trial.ended:
-                parts.append(trial.status + (f": {trial.reason}" if trial.reason else ""))
-            self.note("  ".join(parts + ([f"(about {text.duration(left)} left)"] if left else [])))
+                parts.append(f"{trial.status}: {trial.reason}" if trial.reason else trial.status)
+            if left:
+                parts.append(f"(about {text.duration(left)} left)")
+            self.note("  ".join(parts))
 
 
-class _Table(_Lines):
+class _LiveDisplay(_LogDisplay):
     def __init__(self, live: Live) -> None:
         super().__init__()
         self._live = live
@@ -70,22 +73,25 @@ class _Table(_Lines):
         self._live.console.print(Text(text.printable(message)))
 
     def working(self, label: str, done: int = 0, total: int = 0) -> None:
-        self._show(label, *([ProgressBar(total, done, width=60)] if total else []))
+        if total:
+            self._show(label, ProgressBar(total, done, width=60))
+        else:
+            self._show(label)
 
     def update(self, snapshot: Snapshot) -> None:
         run, left = snapshot.run, snapshot.seconds_left
-        ended, elapsed = (
-            sum(trial.ended for trial in snapshot.trials),
-            time.monotonic() - self._started,
-        )
+        ended = sum(trial.ended for trial in snapshot.trials)
+        elapsed = time.monotonic() - self._started
         heading = f"{ended} of {run.trials} trials ended, {self._clock()} elapsed"
-        heading += "" if left is None else f", about {text.duration(left)} left"
-        order = list(enumerate(run.ranking.best_first(snapshot.trials), 1))
+        if left is not None:
+            heading += f", about {text.duration(left)} left"
+        ranked = list(enumerate(run.ranking.best_first(snapshot.trials), 1))
         rows = min(_TABLE_ROWS, max(2, self._live.console.height - 5))
-        # The leader, then what is training now, then the next best.
-        shown = sorted(
-            sorted(order, key=lambda row: row[0] > 1 and row[1].status != "running")[:rows]
-        )
+        # The rows go to the leader, then to what is training now, then to the next best.
+        leader, rest = ranked[:1], ranked[1:]
+        running = [(rank, trial) for rank, trial in rest if trial.status == "running"]
+        others = [(rank, trial) for rank, trial in rest if trial.status != "running"]
+        shown = sorted((leader + running + others)[:rows])
         results = [Result.of(trial, run.ranking) for _, trial in shown]
         table = text.table(results, run.config.objective, (rank for rank, _ in shown))
         bar = ProgressBar(elapsed + (left or 0), 0 if left is None else elapsed, width=60)
@@ -102,7 +108,7 @@ class _Table(_Lines):
 def for_stderr() -> Iterator[Observer]:
     console = Console(stderr=True)
     if not sys.stderr.isatty() or console.is_dumb_terminal:
-        yield _Lines()
+        yield _LogDisplay()
         return
     with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
-        yield _Table(live)
+        yield _LiveDisplay(live)

@@ -22,7 +22,7 @@ _LEADERS = 10
 
 
 def printable(text: str) -> str:
-    """Users' text must not drive the terminal."""
+    """The text with its control characters escaped, so that it cannot drive the terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -43,9 +43,8 @@ def scored(result: Result) -> str:
 
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
-    )
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{rest:02}" if hours > 0 else f"{minutes}:{rest:02}"
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:
@@ -53,36 +52,30 @@ def columns(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def _differs(name: str, results: Sequence[Result]) -> bool:
+    absent = object()
+    first, *rest = (result.params.get(name, absent) for result in results)
+    return any(other != first for other in rest)
+
+
 def table(results: Sequence[Result], objective: Objective, ranks: Iterable[int]) -> str:
-    names = list({name: None for result in results for name in result.params})
+    names = list(dict.fromkeys(name for result in results for name in result.params))
     if len(results) > 1:  # a parameter that never differs would only widen the table
-        names = [
-            n
-            for n in names
-            if any(r.params.get(n, ...) != results[0].params.get(n, ...) for r in results)
-        ]
+        names = [name for name in names if _differs(name, results)]
     rows = [["rank", "trial", "status", "epochs", *map(printable, [objective.metric, *names])]]
     for rank, result in zip(ranks, results, strict=False):
         place = "-" if result.score is None else str(rank)
         params = [value(result.params[name]) if name in result.params else "" for name in names]
-        rows.append(
-            [
-                place,
-                str(result.trial),
-                result.status,
-                str(result.epochs),
-                scored(result),
-                *params,
-            ]
-        )
+        cells = [place, str(result.trial), result.status, str(result.epochs), scored(result)]
+        rows.append(cells + params)
     return columns(rows)
 
 
 def leaderboard(results: Sequence[Result], objective: Objective, top: int | None = None) -> str:
     lines = [table(results[:top], objective, range(1, len(results) + 1))]
-    mishaps = Counter((r.status, r.reason) for r in results if r.status in ("failed", "diverged"))
+    failures = Counter((r.status, r.reason) for r in results if r.status in ("failed", "diverged"))
     lines += [
-        printable(f"{count} {status}: {why}") for (status, why), count in mishaps.most_common(5)
+        printable(f"{count} {status}: {why}") for (status, why), count in failures.most_common(5)
     ]
     return "\n".join(lines)
 
@@ -114,7 +107,8 @@ def outcome(ended: Outcome) -> str:
         lines.append("The data has no test split, so the winner has no test score")
     if ended.confirmed is not None:
         lines.append(f"Confirmed on fresh seeds: trial {ended.confirmed}, which the export takes")
-    study, output = _short(ended.study), "model.keras" if ended.has_model else "checkpoint"
+    study = _short(ended.study)
+    output = "model.keras" if ended.has_model else "checkpoint"
     lines += ["", *_diagnoses(ended.diagnoses), f"See more with: {command('report', study)}"]
     return "\n".join([*lines, f"Export it with: {command('export', study, '-o', output)}"])
 
@@ -175,7 +169,8 @@ def status(now: Status) -> str:
         ("trials", ", ".join(tally)),
         ("epochs", str(sum(result.epochs for result in now.results))),
     ]
-    for best in (result for result in now.results[:1] if result.score is not None):
+    if now.results and now.results[0].score is not None:
+        best = now.results[0]
         params = "".join(f", {name} {value(item)}" for name, item in best.params.items())
         rows.append(
             ("leader", f"trial {best.trial}, {now.objective.metric} {score(best.score)}{params}")
@@ -200,12 +195,8 @@ def _pixels(checked: Plan) -> str:
 
 def plan(checked: Plan) -> str:
     config, search, data = checked.config, checked.config.search, checked.data
-    rows = [
-        (
-            "study",
-            _short(config.location) + (" (exists; run continues it)" if checked.continues else ""),
-        )
-    ]
+    note = " (exists; run continues it)" if checked.continues else ""
+    rows = [("study", _short(config.location) + note)]
     if config.data:
         about = "not downloaded yet"
         if data:
@@ -216,7 +207,8 @@ def plan(checked: Plan) -> str:
         rows.append(("data", f"{_short(config.data.path or config.data.dataset or '')}: {about}"))
     if data:
         names = data.shape.class_names
-        rows.append(("classes", ", ".join(names[:20]) + ", ..." * (len(names) > 20)))
+        listed = [*names[:20], "..."] if len(names) > 20 else names
+        rows.append(("classes", ", ".join(listed)))
     if checked.task.is_keras_model:
         rows.append(("model", f"{_short(checked.task.name)}, in {checked.findings.precision}"))
         rows.append(("pixels", _pixels(checked)))
@@ -225,49 +217,50 @@ def plan(checked: Plan) -> str:
     rungs = f"after epoch {', '.join(map(str, checked.rungs))}" if checked.rungs else "none"
     shares = checked.shares
     each = f"{shares.cpus} CPU and {shares.gpus:g} GPU"
+    method = f"sampler {search.sampler}, scheduler {search.scheduler}"
     rows += [
         ("objective", f"{config.objective.mode} {config.objective.metric}"),
-        (
-            "search",
-            f"{checked.trials} trials, sampler {search.sampler}, scheduler {search.scheduler}",
-        ),
-        (
-            "rungs",
-            f"{rungs}; survivors train to {search.max_epochs}",
-        ),
+        ("search", f"{checked.trials} trials, {method}"),
+        ("rungs", f"{rungs}; survivors train to {search.max_epochs}"),
         ("epochs", f"about {checked.epochs} planned, at most {checked.trials * search.max_epochs}"),
-        *([("trainings", f"{config.trainings} for each trial")] if config.trainings > 1 else []),
-        (
-            "workers",
-            f"{shares.workers} on {config.backend}, each with {each}",
-        ),
-        *([("time limit", f"{search.time_limit:g} s")] if search.time_limit else []),
-        ("space", "" if checked.space.domains else "empty: every parameter has its default"),
     ]
-    for name, domain in checked.space.domains.items():
-        conditions = [
-            f"{key} is {' or '.join(map(value, values))}" for key, values in domain.when.items()
-        ]
-        reader = checked.space.conditions.get(name)
-        conditions += [reader.text] if reader and checked.space.depends_on_others(name) else []
-        rows.append(
-            (
-                f"  {name}",
-                str(domain) + (f" (when {' and '.join(conditions)})" if conditions else ""),
-            )
-        )
+    if config.trainings > 1:
+        rows.append(("trainings", f"{config.trainings} for each trial"))
+    rows.append(("workers", f"{shares.workers} on {config.backend}, each with {each}"))
+    if search.time_limit:
+        rows.append(("time limit", f"{search.time_limit:g} s"))
+    rows.append(
+        ("space", "" if checked.space.domains else "empty: every parameter has its default")
+    )
+    rows += [(f"  {name}", _domain_text(checked, name)) for name in checked.space.domains]
     return columns([[printable(without_login(cell)) for cell in row] for row in rows])
+
+
+def _domain_text(checked: Plan, name: str) -> str:
+    """A parameter's values, and when it is active."""
+    domain = checked.space.domains[name]
+    conditions = [
+        f"{key} is {' or '.join(map(value, values))}" for key, values in domain.when.items()
+    ]
+    built_in = checked.space.conditions.get(name)
+    if built_in and checked.space.depends_on_others(name):
+        conditions.append(built_in.text)
+    return f"{domain} (when {' and '.join(conditions)})" if conditions else str(domain)
 
 
 def rate_test(found: RateTest) -> str:
     points = list(zip(found.rates, found.losses, strict=True))
-    sampled = points[:: -max(1, len(points) // 30)][::-1]
+    stride = max(1, len(points) // 30)
+    sampled = points[(len(points) - 1) % stride :: stride]  # so that the last point is included
     nearest = min((rate for rate, _ in sampled), key=lambda r: abs(math.log(r / found.suggested)))
-    low, span = min(found.losses), 1.2 * (found.losses[0] - min(found.losses))
+    low = min(found.losses)
+    span = 1.2 * (found.losses[0] - low)
     rows = [("rate", "loss", "")]
     for rate, loss in sampled:
         bar = "#" * (1 + round(49 * min(1, (loss - low) / span)))
-        rows.append((f"{rate:.1e}", f"{loss:.4g}", bar + "  <- suggested" * (rate == nearest)))
+        if rate == nearest:
+            bar += "  <- suggested"
+        rows.append((f"{rate:.1e}", f"{loss:.4g}", bar))
     least, most = found.range
     tested = ", ".join(f"{printable(name)} {value(item)}" for name, item in found.params.items())
     return (

@@ -6,7 +6,7 @@ from cluster.analysis.diagnoses import fit, space, stalled, trust
 from cluster.analysis.diagnoses.diagnosis import Diagnosis, TooLittleError
 from cluster.analysis.evidence import Evidence
 
-# Where two would change the same key, the earlier one has its way.
+# Where two would change the same key, `suggest` follows the earlier one.
 _CHECKS = {
     "divergence": space.divergence,
     "the ranges' edges": space.edges,
@@ -32,7 +32,8 @@ def diagnose(evidence: Evidence) -> Diagnoses:
     found = [stall] if stall else []
     unjudged = {"the ranking": "the scores are close to chance"} if stall else {}
     for subject, check in _CHECKS.items():
-        if stall and check not in (space.divergence, fit.dead_units):  # which may be its cause
+        # If nothing has learned, only the checks that may find the cause are worth running.
+        if stall and check not in (space.divergence, fit.dead_units):
             continue
         try:
             found += check(evidence)

@@ -11,17 +11,18 @@ from cluster.config.space.domains import Choice, Domain
 from cluster.store.records import Trial
 
 # The user's own parameters are known only by their names.
-_RESTRAINS = re.compile(r"drop|decay$|^wd$|^l[12]($|_)|regulari[sz]|smoothing|cutout|augment")
-_ENLARGES = re.compile(r"unit|neuron|filter|channel|width|depth|layers|blocks|hidden")
+_LOWERS_CAPACITY = re.compile(r"drop|decay$|^wd$|^l[12]($|_)|regulari[sz]|smoothing|cutout|augment")
+_RAISES_CAPACITY = re.compile(r"unit|neuron|filter|channel|width|depth|layers|blocks|hidden")
 
 
 def _curve(trial: Trial, metric: str) -> list[float]:
-    """Empty unless every epoch has it."""
+    """The metric at each epoch, or an empty list if some epoch lacks it."""
     values = [value for epoch in trial.epochs if (value := epoch.metrics.get(metric)) is not None]
     return values if len(values) == len(trial.epochs) else []
 
 
 def _accuracies(trial: Trial) -> tuple[list[float], list[float]]:
+    """The training and validation accuracy curves. Top-k accuracies do not count."""
     names = (n for n in trial.epochs[0].metrics if re.fullmatch(r"(?!val_|.*top)\w*acc(uracy)?", n))
     name = next(names, "")
     train, held_out = _curve(trial, name), _curve(trial, f"val_{name}")
@@ -29,37 +30,41 @@ def _accuracies(trial: Trial) -> tuple[list[float], list[float]]:
 
 
 def capacity(evidence: Evidence) -> Iterator[Diagnosis]:
-    trial = evidence.winner[1]
+    """Whether the winner overfits or underfits."""
+    _, trial = evidence.winner
     require(len(trial.epochs), 3, "epochs of the winner")
-    (train, held_out), loss, val_loss = (
-        _accuracies(trial),
-        *(_curve(trial, m) for m in ("loss", "val_loss")),
-    )
+    train, held_out = _accuracies(trial)
+    loss, val_loss = _curve(trial, "loss"), _curve(trial, "val_loss")
     if not (train or (loss and val_loss)):
         raise TooLittleError("no metric is reported for both training and validation")
-    signs, gap, noise = [], math.inf, 0.0
+    signs = []
+    gap, noise = math.inf, 0.0  # with no accuracies, the losses alone decide
     if train:
-        gap, noise = train[-1] - held_out[-1], evidence.accuracy_noise(held_out[-1]) or 0
+        gap = train[-1] - held_out[-1]
+        noise = evidence.accuracy_noise(held_out[-1]) or 0
         scores = (
             f"its last epoch has accuracy {train[-1]:.1%} in training and {held_out[-1]:.1%} in "
             "validation"
         )
-        signs += [scores] if gap > max(0.1, 3 * noise) else []
+        if gap > max(0.1, 3 * noise):
+            signs.append(scores)
     if loss and val_loss and gap > max(0.03, 2 * noise):
-        turn = val_loss.index(lowest := min(val_loss))
-        if val_loss[-1] - lowest > max(0.15 * lowest, 0.05) and loss[-1] < loss[turn]:
+        lowest = min(val_loss)
+        lowest_at = val_loss.index(lowest)
+        if val_loss[-1] - lowest > max(0.15 * lowest, 0.05) and loss[-1] < loss[lowest_at]:
             signs.append(
-                f"its val_loss rose from {lowest:.3g} at epoch {turn + 1} to {val_loss[-1]:.3g}, "
-                f"while the training loss fell from {loss[turn]:.3g} to {loss[-1]:.3g}"
+                f"its val_loss rose from {lowest:.3g} at epoch {lowest_at + 1} to "
+                f"{val_loss[-1]:.3g}, while the training loss fell from {loss[lowest_at]:.3g} to "
+                f"{loss[-1]:.3g}"
             )
     if signs:
-        step, space = _move_capacity(evidence, -1)
-        proof = f"{'; '.join(signs)}.".capitalize()
-        yield Diagnosis("overfitting", "The winner overfits", proof, step, space)
+        step, space = _move_capacity(evidence, wanted=-1)
+        observed = f"{'; '.join(signs)}.".capitalize()
+        yield Diagnosis("overfitting", "The winner overfits", observed, step, space)
     elif train and train[-1] < 0.85 and gap < 0.02 and _has_levelled_off(evidence, trial, train):
-        step, space = _move_capacity(evidence, 1)
-        proof = f"Training has levelled off, and {scores}: it does not fit even what it sees."
-        yield Diagnosis("underfitting", "The winner underfits", proof, step, space)
+        step, space = _move_capacity(evidence, wanted=1)
+        observed = f"Training has levelled off, and {scores}: it does not fit even what it sees."
+        yield Diagnosis("underfitting", "The winner underfits", observed, step, space)
 
 
 def _has_levelled_off(evidence: Evidence, trial: Trial, train: list[float]) -> bool:
@@ -68,31 +73,42 @@ def _has_levelled_off(evidence: Evidence, trial: Trial, train: list[float]) -> b
 
 
 def _capacity_of(axis: Axis) -> int:
+    """1 if raising the parameter lets the model fit more, -1 if less, and 0 if neither."""
     if axis.declared:
         return axis.declared.capacity
     name = axis.name.lower()
-    return -1 if _RESTRAINS.search(name) else 1 if _ENLARGES.search(name) else 0
+    if _LOWERS_CAPACITY.search(name):
+        return -1
+    return 1 if _RAISES_CAPACITY.search(name) else 0
 
 
 def _move_capacity(evidence: Evidence, wanted: int) -> tuple[str, dict[str, Domain]]:
-    moves, space, winner = [], {}, evidence.winner[1]
+    """Advice, and changes to the space, that raise (1) or lower (-1) the winner's capacity."""
+    _, winner = evidence.winner
+    moves, space = [], {}
     for axis in evidence.axes:
-        if (way := wanted * _capacity_of(axis)) and axis.covers(winner):
-            value, upwards = winner.params[axis.name], way > 0
-            if not axis.is_numeric:
-                moves += [f"turn {axis.name} {'on' if upwards else 'off'}"] * (
-                    value == (not upwards)
-                )
-                continue
-            wider = ranges.extended(axis, upwards)
-            if wider or value != axis.bounds[upwards]:
-                moves.append(f"{'raise' if upwards else 'lower'} {axis.name} from {value:.3g}")
-            # While the search had room to go that way, and did not, its range is not the limit.
-            if wider and abs(axis.place(value) - upwards) <= 0.5:
-                space[axis.name] = wider
+        direction = wanted * _capacity_of(axis)
+        if direction == 0 or not axis.covers(winner):
+            continue
+        value, upwards = winner.params[axis.name], direction > 0
+        if not axis.is_numeric:
+            opposite = not upwards
+            if value == opposite:  # a flag that is set the wrong way
+                moves.append(f"turn {axis.name} {'on' if upwards else 'off'}")
+            continue
+        low, high = axis.bounds
+        wider = ranges.extended(axis, upwards)
+        if wider or value != (high if upwards else low):
+            moves.append(f"{'raise' if upwards else 'lower'} {axis.name} from {value:.3g}")
+        # If the winner is in the other half of the range, the range is not what limits it.
+        edge = 1 if upwards else 0
+        if wider and abs(axis.place(value) - edge) <= 0.5:
+            space[axis.name] = wider
     if moves:
-        also = " More augmentation or more images would help too." * (wanted < 0)
-        return f"Of the searched parameters, {', or '.join(moves)}.{also}", space
+        advice = f"Of the searched parameters, {', or '.join(moves)}."
+        if wanted < 0:
+            advice += " More augmentation or more images would help too."
+        return advice, space
     config = evidence.run.config
     if wanted > 0:
         space = _larger(evidence)
@@ -110,18 +126,21 @@ def _has_parameter(evidence: Evidence, name: str) -> bool:
 
 
 def _larger(evidence: Evidence) -> dict[str, Domain]:
-    model, winner = evidence.task.built_in, evidence.winner[1]
+    """A built-in model's size parameter at 1, 2 and 4 times the winner's value."""
+    model = evidence.task.built_in
+    _, winner = evidence.winner
     if model is None or model.size_parameter is None:
         return {}
     name, parameters = model.size_parameter, model.parameters
-    values, reader = parameters.with_defaults(winner.params), parameters.declared[name].read_when
-    if reader and not reader.test(values):
+    values = parameters.with_defaults(winner.params)
+    condition = parameters.declared[name].read_when
+    if condition and not condition.test(values):
         return {}
     return {name: Choice(values=[values[name] * factor for factor in (1, 2, 4)])}
 
 
 def _late_gain(curve: list[float]) -> float:
-    """Over the last quarter."""
+    """How far the curve ends above the best that it reached before its last quarter."""
     return curve[-1] - max(curve[: -max(1, len(curve) // 4)])
 
 
@@ -136,10 +155,13 @@ def _is_improving(evidence: Evidence, trial: Trial) -> bool:
 
 
 def timing(evidence: Evidence) -> Iterator[Diagnosis]:
-    trial, config = evidence.winner[1], evidence.run.config
-    require(count := len(trial.epochs), 3, "epochs of the winner")
-    metric, gains = config.objective.metric, _gains(evidence, trial)
-    best, curve = evidence.run.ranking.best_epoch(trial) or count, _curve(trial, metric)
+    """Whether the winner needed more epochs than max_epochs, or far fewer."""
+    _, trial = evidence.winner
+    config, count = evidence.run.config, len(trial.epochs)
+    require(count, 3, "epochs of the winner")
+    metric = config.objective.metric
+    gains, curve = _gains(evidence, trial), _curve(trial, metric)
+    best = evidence.run.ranking.best_epoch(trial) or count
     slack = max(2 * (evidence.noise or 0), 0.1 * (max(gains) - min(gains)))
     has_fallen = max(gains) - gains[-1] > slack
     if _is_improving(evidence, trial):
@@ -152,7 +174,7 @@ def timing(evidence: Evidence) -> Iterator[Diagnosis]:
             f"Set search.max_epochs to {2 * count}, or export with --more-epochs {count}.",
             search={"max_epochs": min(10_000, 2 * count)},
         )
-    elif 2 * best <= count == config.search.max_epochs and count >= 4 and has_fallen:
+    elif count == config.search.max_epochs and count >= 4 and best <= count / 2 and has_fallen:
         enough = max(config.search.min_epochs, math.ceil(1.5 * best))
         yield Diagnosis(
             "peaked_early",

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,27 @@ from cluster.analysis.wording import shown
 from cluster.config.space.domains import Choice, identity
 from cluster.store.records import Trial
 
-_CHANCE = 0.05  # of a false finding in one check, shared among the parameters
-_NEGLIGIBLE = 0.02  # of the variance of the trials' ranks
+_SIGNIFICANCE = 0.05  # the chance of a false finding in one check, over all parameters
+_NEGLIGIBLE = 0.02  # as a share of the variance of the trials' ranks
+
+
+# A value of one parameter, and whether the trial that had it diverged.
+_Points = list[tuple[Any, bool]]
+
+
+@dataclass(frozen=True)
+class _Region:
+    """A part of one axis in which most trials diverged."""
+
+    axis: Axis
+    description: str  # such as "0.1 or more"
+    inside: _Points
+    outside: _Points
+    p_value: float
 
 
 def _blew_up(evidence: Evidence, trial: Trial) -> bool:
-    """Cross-entropy seldom overflows, so several times the loss of a guess counts too."""
+    """Whether a trial diverged. Cross-entropy seldom overflows, so a very high loss counts too."""
     if trial.status == "diverged":
         return True
     shape = evidence.run.shape
@@ -33,19 +49,19 @@ def _blew_up(evidence: Evidence, trial: Trial) -> bool:
 
 def divergence(evidence: Evidence) -> Iterator[Diagnosis]:
     outcomes = [(t, _blew_up(evidence, t)) for t in evidence.trials if t.epochs]
-    if not (count := sum(bad for _, bad in outcomes)):
+    count = sum(bad for _, bad in outcomes)
+    if count == 0:
         return
     regions = [region for axis in evidence.axes for region in _regions(axis, outcomes)]
-    chance, axis, where, inside, outside = min(
-        regions, key=lambda r: r[0], default=(1, None, "", [], [])
-    )
-    if axis is None or chance > _CHANCE / len(evidence.axes) / 2:
+    region = min(regions, key=lambda region: region.p_value, default=None)
+    if region is None or region.p_value > _SIGNIFICANCE / len(evidence.axes) / 2:
         raise TooLittleError(f"{count} of {len(outcomes)} diverged, but in no one region")
+    axis, inside, outside = region.axis, region.inside, region.outside
     good = [value for value, bad in outside if not bad]
     narrower = ranges.without(axis, [value for value, _ in inside], good)
     yield Diagnosis(
         "divergence",
-        f"Trials diverge where {axis.name} is {where}",
+        f"Trials diverge where {axis.name} is {region.description}",
         f"{sum(bad for _, bad in inside)} of {len(inside)} diverged there, and "
         f"{len(outside) - len(good)} of {len(outside)} elsewhere.",
         f"Keep {axis.name} to {narrower or 'the other values'}, or add warm-up or clipping.",
@@ -53,21 +69,18 @@ def divergence(evidence: Evidence) -> Iterator[Diagnosis]:
     )
 
 
-_Points = list[tuple[Any, bool]]
-
-
-def _regions(
-    axis: Axis, outcomes: list[tuple[Trial, bool]]
-) -> Iterator[tuple[float, Axis, str, _Points, _Points]]:
-    """Parts of the axis in which most trials diverged, each with the chance of that being luck."""
+def _regions(axis: Axis, outcomes: list[tuple[Trial, bool]]) -> Iterator[_Region]:
+    """The ends of a numeric axis, or the choices of any other, in which most trials diverged."""
     points = [(trial.params[axis.name], bad) for trial, bad in outcomes if axis.covers(trial)]
     splits: list[tuple[str, list[Any]]] = []
     if axis.is_numeric:
         for word, downwards in (("or more", True), ("or less", False)):
             ordered = sorted(points, reverse=downwards)
+            # Cut between two distinct values, where diverged trials most outnumber the others.
             excess = np.cumsum([1 if bad else -1 for _, bad in ordered])
             ends = [n for n in range(len(ordered) - 1) if ordered[n][0] != ordered[n + 1][0]]
-            for end in sorted(ends, key=lambda n: -excess[n])[:1]:
+            if ends:
+                end = max(ends, key=lambda n: excess[n])
                 splits.append((f"{ordered[end][0]:.3g} {word}", [v for v, _ in ordered[: end + 1]]))
     else:
         splits = [(str(Choice(values=[value])), [value]) for value in axis.domain.landmarks()]
@@ -75,18 +88,15 @@ def _regions(
         keys = set(map(identity, values))
         inside = [point for point in points if identity(point[0]) in keys]
         outside = [point for point in points if identity(point[0]) not in keys]
-        hits, others = (sum(bad for _, bad in part) for part in (inside, outside))
-        if hits >= max(2, 0.6 * len(inside)) and others < len(outside):
-            yield (
-                enrichment(hits, len(inside), hits + others, len(points)),
-                axis,
-                where,
-                inside,
-                outside,
-            )
+        bad_inside = sum(bad for _, bad in inside)
+        bad_outside = sum(bad for _, bad in outside)
+        if bad_inside >= max(2, 0.6 * len(inside)) and bad_outside < len(outside):
+            p_value = enrichment(bad_inside, len(inside), bad_inside + bad_outside, len(points))
+            yield _Region(axis, where, inside, outside, p_value)
 
 
 def edges(evidence: Evidence) -> Iterator[Diagnosis]:
+    """The ranges whose best trials lie at one end, with scores that rise towards that end."""
     axes = [a for a in evidence.axes if a.is_numeric and (a.domain.size or math.inf) >= 3]
     if axes:
         require(len(evidence.scored), 8, "trials with a score")
@@ -96,7 +106,9 @@ def edges(evidence: Evidence) -> Iterator[Diagnosis]:
         if len(scored) < 8 or scored[0] is not evidence.scored[0]:
             continue
         places = [axis.place(trial.params[axis.name]) for trial in scored]
-        upwards, count = places[0] > 0.5, min(10, max(3, len(scored) // 8))
+        upwards = places[0] > 0.5
+        count = min(10, max(3, len(scored) // 8))  # how many trials count as leaders
+        # Each trial's place, with 1 at the end that the best trial is nearer to.
         outwards = [place if upwards else 1 - place for place in places]
         if count == 3 and outwards[0] >= 0.6:  # so few trials may leave the very edge untried
             outwards = np.maximum(outwards, ranks(outwards) / len(outwards)).tolist()
@@ -106,7 +118,7 @@ def edges(evidence: Evidence) -> Iterator[Diagnosis]:
         # A sampler may crowd any corner, so the score must also rise towards it.
         pairs = [(axis.place(t.params[axis.name]), gain) for t, gain in gains if axis.covers(t)]
         rho, error = correlation(pairs)
-        needed = statistics.NormalDist().inv_cdf(1 - _CHANCE / 2 / len(axes))
+        needed = statistics.NormalDist().inv_cdf(1 - _SIGNIFICANCE / 2 / len(axes))
         is_rising = math.atanh(rho if upwards else -rho) > needed * error
         if is_rising and (wider := ranges.extended(axis, upwards)):
             leaders = ", ".join(f"{trial.params[axis.name]:.3g}" for trial in scored[:3])
@@ -123,31 +135,36 @@ def edges(evidence: Evidence) -> Iterator[Diagnosis]:
 
 
 def idle(evidence: Evidence) -> Iterator[Diagnosis]:
+    """The parameters that are shown to make no difference to the score."""
     if len(evidence.axes) < 2:
         return
     least = max(30, 8 * len(evidence.axes))
     require(len(evidence.scored), least, "trials with a score")
     # A regulariser shows only late, and among late trials a decisive parameter hardly varies.
     epochs = sorted({evidence.common_epoch, evidence.epoch_reached_by(least)})
-    found = [_idle_at(evidence, epoch, least) for epoch in epochs]
-    for axis in (axis for axis in evidence.axes if all(axis in each for each in found)):
-        late = 2 * epochs[-1] >= evidence.run.config.search.max_epochs
-        value = evidence.winner[1].params.get(axis.name, axis.domain.middle())
-        fixed = Choice(values=[value], when=axis.domain.when)
-        yield Diagnosis(
-            "no_difference",
-            f"{axis.name} made no difference" + ("" if late else f" by epoch {epochs[-1]}"),
-            f"Up to epoch {epochs[-1]}, it accounts for under {_NEGLIGIBLE:.0%} of the variance "
-            "in the trials' ranks.",
-            f"Fix it at {shown(value)}, or widen its range."
-            if late
-            else "Raise search.min_epochs to see whether it matters later.",
-            {axis.name: fixed} if late else {},
-        )
+    found = [_negligible_at(evidence, epoch, least) for epoch in epochs]
+    is_late = 2 * epochs[-1] >= evidence.run.config.search.max_epochs
+    _, winner = evidence.winner
+    observed = (
+        f"Up to epoch {epochs[-1]}, it accounts for under {_NEGLIGIBLE:.0%} of the variance "
+        "in the trials' ranks."
+    )
+    for axis in evidence.axes:
+        if not all(axis in negligible for negligible in found):
+            continue
+        headline = f"{axis.name} made no difference"
+        if is_late:
+            value = winner.params.get(axis.name, axis.domain.middle())
+            fixed = Choice(values=[value], when=axis.domain.when)
+            step = f"Fix it at {shown(value)}, or widen its range."
+            yield Diagnosis("no_difference", headline, observed, step, {axis.name: fixed})
+        else:
+            step = "Raise search.min_epochs to see whether it matters later."
+            yield Diagnosis("no_difference", f"{headline} by epoch {epochs[-1]}", observed, step)
 
 
-def _idle_at(evidence: Evidence, epoch: int, least: int) -> list[Axis]:
-    """Those whose share in the ranks is shown to be small, not merely not shown to be large."""
+def _negligible_at(evidence: Evidence, epoch: int, least: int) -> list[Axis]:
+    """The axes whose effect on the ranks has a negligible upper bound. Noise alone gives none."""
     rows = evidence.gains_at(epoch)
     groups = [_columns(axis, [trial for trial, _ in rows]) for axis in evidence.axes]
     standing = ranks([gain for _, gain in rows])
@@ -167,8 +184,9 @@ def _idle_at(evidence: Evidence, epoch: int, least: int) -> list[Axis]:
 
 
 def _columns(axis: Axis, trials: list[Trial]) -> NDArray[np.float64]:
-    """A basis for any curve of a few straight pieces, or for any value in each category."""
-    places = [axis.place(t.params[axis.name]) if axis.covers(t) else -9 for t in trials]
+    """Regression features: piecewise-linear for a numeric axis, and one-hot for any other."""
+    absent = -9  # so far outside 0 to 1 that a trial without the parameter gets a row of zeros
+    places = [axis.place(t.params[axis.name]) if axis.covers(t) else absent for t in trials]
     count = min(5, axis.domain.size or 5) if axis.is_numeric else axis.domain.size or 2
     distances = np.abs(np.array(places)[:, None] * (count - 1) - np.arange(count))
     return np.asarray(np.maximum(0, 1 - distances))

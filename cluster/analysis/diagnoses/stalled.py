@@ -7,7 +7,7 @@ from cluster.analysis.evidence import Evidence
 from cluster.analysis.rates import rate_name
 from cluster.config.space.domains import Range
 
-_TOO_LOW, _TOO_HIGH = 2e-4, 0.05
+_TOO_LOW, _TOO_HIGH = 2e-4, 0.05  # learning rates
 
 
 def no_learning(evidence: Evidence) -> Diagnosis | None:
@@ -15,11 +15,13 @@ def no_learning(evidence: Evidence) -> Diagnosis | None:
     losses = [e.metrics.get("loss") for trial in evidence.scored for e in trial.epochs]
     if not (evidence.task.is_keras_model and shape and all(losses) and evidence.scored[0].ended):
         return None
-    lowest, guess = min(filter(None, losses)), math.log(len(shape.class_names))
+    lowest = min(filter(None, losses))
+    guess = math.log(len(shape.class_names))  # the cross-entropy of a uniform prediction
     if lowest < 0.95 * guess:
         return None
-    proof = f"The lowest training loss is {lowest:.3g}, and a guess would give {guess:.3g}."
-    headline, space = "No trial has learned much", evidence.run.findings.declared | config.space
+    observed = f"The lowest training loss is {lowest:.3g}, and a guess would give {guess:.3g}."
+    headline = "No trial has learned much"
+    space = evidence.run.findings.declared | config.space
     name = rate_name(space) or ""
     rates = [rate for t in evidence.trials if isinstance(rate := t.params.get(name), float)]
     # Scores at chance show no trend, so this goes by the rates that usually work.
@@ -31,6 +33,6 @@ def no_learning(evidence: Evidence) -> Diagnosis | None:
             wider = wider.model_copy(update={"points": 4})
         tried = f" {name} was between {min(rates):.2g} and {max(rates):.2g}."
         step = f"Search {name} over {wider}, or run tunefleet lr-find."
-        return Diagnosis("no_learning", headline, proof + tried, step, {name: wider})
+        return Diagnosis("no_learning", headline, observed + tried, step, {name: wider})
     step = "Run tunefleet lr-find, train for longer, and check that the labels fit the images."
-    return Diagnosis("no_learning", headline, proof, step)
+    return Diagnosis("no_learning", headline, observed, step)

@@ -13,13 +13,16 @@ _FEWEST_PAIRS = 8
 
 
 def rungs(evidence: Evidence) -> Iterator[Diagnosis]:
+    """Whether the ranking at the first rung predicts the ranking later on."""
     search, ranking = evidence.run.config.search, evidence.run.ranking
     if not (stops := rung_epochs(search)):
         return
     first, later = stops[0], [*stops[1:], search.max_epochs]
     reached = {
         epoch: [
-            (t, gain) for t, gain in evidence.gains_at(epoch) if t.has_score and t.epochs[first:]
+            (trial, gain)
+            for trial, gain in evidence.gains_at(epoch)
+            if trial.has_score and len(trial.epochs) > first
         ]
         for epoch in later
     }
@@ -44,11 +47,13 @@ def rungs(evidence: Evidence) -> Iterator[Diagnosis]:
 
 
 def lead(evidence: Evidence) -> Iterator[Diagnosis]:
+    """Whether the winner leads the runner-up by more than the noise."""
     if evidence.confirmed or len(evidence.scored) < 2:
         return
     if evidence.noise is None:
         raise TooLittleError("this objective's noise is not known; set search.repeats, or confirm")
-    ranking, (winner, second) = evidence.run.ranking, evidence.scored[:2]
+    ranking = evidence.run.ranking
+    winner, second = evidence.scored[:2]
     gaps = [abs((ranking.score(winner) or 0) - (ranking.score(t) or 0)) for t in evidence.scored]
     if gaps[1] < evidence.noise:
         close = sum(gap < evidence.noise for gap in gaps)

@@ -23,12 +23,13 @@ class Mistake:
 
 
 def mistakes(evidence: Evidence) -> tuple[Figure, list[Mistake]] | None:
-    (store, trial), data = evidence.winner, evidence.run.data
+    """The confusion matrix and some misclassified images, or None if the run stored none."""
+    store, trial = evidence.winner
+    data = evidence.run.data
     if not (evidence.examined and data):
         return None
-    if not (
-        content := store.files.read(f"{store.winner_name(trial, evidence.examined.epoch)}.npz")
-    ):
+    content = store.files.read(f"{store.winner_name(trial, evidence.examined.epoch)}.npz")
+    if not content:
         return None
     with np.load(io.BytesIO(content)) as arrays:
         labels, probabilities = arrays["validation_labels"], arrays["validation_probabilities"]
@@ -46,12 +47,13 @@ def mistakes(evidence: Evidence) -> tuple[Figure, list[Mistake]] | None:
 def _png(pixels: np.ndarray) -> str:
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     image.thumbnail((_SIDE, _SIDE))
-    image.save(content := io.BytesIO(), "png")
+    content = io.BytesIO()
+    image.save(content, "png")
     return base64.b64encode(content.getvalue()).decode()
 
 
 def _matrix(counts: np.ndarray, names: tuple[str, ...]) -> Figure:
-    """Shaded by the share of the true class, so that a rare class shows as clearly."""
+    """The confusion matrix. Cells are shaded by their share of the row, so rare classes show."""
     errors = counts.sum(axis=0) + counts.sum(axis=1) - 2 * counts.diagonal()
     kept = np.sort(np.argsort(-errors, kind="stable")[:MOST_CLASSES])
     shares = (counts / np.maximum(1, counts.sum(axis=1, keepdims=True)))[np.ix_(kept, kept)]

@@ -13,6 +13,13 @@ for (const holder of document.querySelectorAll(".plot")) {
   Plotly.newPlot(holder, data, { ...shared, ...layout }, { responsive: true, displayModeBar: false });
 }
 
+// In either direction, numbers come before words, and empty cells go last.
+function compareCells(a, b, sign) {
+  if ((a === "") !== (b === "")) return a === "" ? 1 : -1;
+  if (isNaN(a) !== isNaN(b)) return isNaN(a) ? 1 : -1;
+  return sign * (isNaN(a) ? a.localeCompare(b) : a - b);
+}
+
 const board = document.getElementById("leaderboard");
 board.querySelectorAll("th").forEach((heading, column) =>
   heading.addEventListener("click", () => {
@@ -20,8 +27,7 @@ board.querySelectorAll("th").forEach((heading, column) =>
     board.querySelectorAll("th").forEach((other) => (other.ariaSort = null));
     heading.ariaSort = sign > 0 ? "ascending" : "descending";
     const keyed = [...board.tBodies[0].rows].map((row) => [row.cells[column].textContent.trim(), row]);
-    // Empty cells go last either way, and numbers before words.
-    keyed.sort(([a], [b]) => !a - !b || isNaN(a) - isNaN(b) || sign * (isNaN(a) ? a.localeCompare(b) : a - b));
+    keyed.sort(([a], [b]) => compareCells(a, b, sign));
     board.tBodies[0].replaceChildren(...keyed.map(([, row]) => row));
   }),
 );

@@ -40,9 +40,9 @@ def render(evidence: Evidence) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"shown": wording.shown, "score": wording.score}
-    resolved = writing.plain(config) | (
-        {"precision": run.findings.precision} if evidence.task.is_keras_model else {}
-    )
+    resolved = writing.plain(config)
+    if evidence.task.is_keras_model:
+        resolved["precision"] = run.findings.precision
     resolved |= {"seed": config.seed, "backend": config.backend}
     resolved["search"] = config.search.model_dump(mode="json", exclude_none=True)
     return environment.get_template("page.html").render(
@@ -66,7 +66,8 @@ def render(evidence: Evidence) -> str:
 
 def _findings(evidence: Evidence) -> dict[str, Any]:
     winner = next(t for t in evidence.scored if t.number == evidence.winning_number)
-    shares, (workers, busy) = importances(evidence), timeline(evidence.trials)
+    shares = importances(evidence)
+    workers, busy = timeline(evidence.trials)
     matrix, wrong = mistakes.mistakes(evidence) or (None, [])
     return {
         "winner": Result.of(winner, evidence.run.ranking),

@@ -20,7 +20,7 @@ _SHADES = ("#dbe4ee", "#b4c9e2", "#7fa6d6", "#3f7cc4", "#0b3d91")
 
 
 def text(value: Any, limit: int = 40) -> str:
-    """Plotly reads tags and %{...} in text, and a user's text must stay text."""
+    """A value as a short label. It is escaped, since Plotly would interpret tags and %{...}."""
     words = shown(value)
     cut = words if len(words) <= limit else f"{words[: limit - 1]}…"
     return html.escape(cut, quote=False).replace("%", "&#37;")
@@ -40,7 +40,7 @@ def drawn(trials: list[Trial]) -> list[Trial]:
     return trials[:100] + rest[:: max(1, math.ceil(len(rest) / (MOST_TRIALS - 100)))]
 
 
-def _strands(lines: Iterable[tuple[Sequence[Any], Sequence[Any]]], **style: Any) -> Figure:
+def _merged_lines(lines: Iterable[tuple[Sequence[Any], Sequence[Any]]], **style: Any) -> Figure:
     """Many lines as one trace, which draws far faster."""
     xs: list[Any] = []
     ys: list[Any] = []
@@ -51,18 +51,20 @@ def _strands(lines: Iterable[tuple[Sequence[Any], Sequence[Any]]], **style: Any)
 
 
 def _value_axis(metric: str, values: Iterable[float | None]) -> Figure:
-    """One trial that blew up must not flatten all the others."""
+    """A metric's axis: logarithmic if one trial that blew up would flatten all the others."""
     known = [value for value in values if value is not None]
     spans_decades = bool(known) and 0 < 30 * min(known) < max(known) and "acc" not in metric
     return {"title": text(metric), "type": "log" if spans_decades else "linear"}
 
 
 def curves(evidence: Evidence) -> list[Figure]:
-    """Validation in full lines, and training in dotted ones."""
+    """Learning curves of the objective and the loss: validation solid, and training dotted."""
     trials = [trial for trial in drawn(evidence.trials) if trial.epochs]
-    wanted = dict.fromkeys([evidence.run.config.objective.metric, "val_loss", "loss"])
     known = {name for trial in trials for name in trial.epochs[0].metrics}
-    metrics = [m for m in wanted if m in known and (m != "loss" or "val_loss" not in known)]
+    wanted = dict.fromkeys([evidence.run.config.objective.metric, "val_loss", "loss"])
+    if "val_loss" in known:  # its plot shows the training loss too
+        del wanted["loss"]
+    metrics = [metric for metric in wanted if metric in known]
     return [_curves(evidence, trials, metric, known) for metric in metrics]
 
 
@@ -72,19 +74,25 @@ def _curves(evidence: Evidence, trials: list[Trial], metric: str, known: set[str
         return list(range(1, len(values) + 1)), values
 
     rest = [line(trial, metric) for trial in trials[len(_LEADERS) :]]
-    traces = [
-        _strands(
+    traces = []
+    if rest:
+        is_few = len(rest) < 200
+        others = _merged_lines(
             rest,
-            mode="lines+markers" if len(rest) < 200 else "lines",
+            mode="lines+markers" if is_few else "lines",
             name="others",
             line={"color": _GREY, "width": 1},
             marker={"size": 5},
-            opacity=0.6 if len(rest) < 200 else 0.25,
+            opacity=0.6 if is_few else 0.25,
         )
-    ] * bool(rest)
-    twin = metric.removeprefix("val_")
-    for rank, (trial, colour) in reversed(list(enumerate(zip(trials, _LEADERS, strict=False)))):
-        for name in dict.fromkeys([metric, *([twin] if twin in known else [])]):
+        traces.append(others)
+    names = [metric]
+    training_metric = metric.removeprefix("val_")
+    if training_metric != metric and training_metric in known:
+        names.append(training_metric)
+    leaders = list(enumerate(zip(trials, _LEADERS, strict=False)))
+    for rank, (trial, colour) in reversed(leaders):  # the best is drawn last, and so on top
+        for name in names:
             x, y = line(trial, name)
             is_main = name == metric
             traces.append(
@@ -113,15 +121,19 @@ def _curves(evidence: Evidence, trials: list[Trial], metric: str, known: set[str
 
 def progress(evidence: Evidence) -> Figure:
     """The best score so far, against the workers' summed training time."""
-    objective, spent, best = evidence.run.config.objective, 0.0, -math.inf
+    objective = evidence.run.config.objective
+    spent, best = 0.0, -math.inf
     epochs = [(epoch, trial) for trial in evidence.trials for epoch in trial.epochs]
     points = []
     for epoch, trial in sorted(epochs, key=lambda pair: pair[0].ended):
-        spent, value = spent + epoch.seconds, epoch.metrics.get(objective.metric)
+        spent += epoch.seconds
+        value = epoch.metrics.get(objective.metric)
         if trial.has_score and value is not None and objective.gain(value) > best:
             best = objective.gain(value)
             points.append((round(spent, 3), value, f"trial {trial.number}"))
-    x, y, labels = zip(*points, (round(spent, 3), *points[-1][1:]), strict=True)
+    _, last_value, last_label = points[-1]
+    points.append((round(spent, 3), last_value, last_label))  # the line runs on to the study's end
+    x, y, labels = zip(*points, strict=True)
     line = {"shape": "hv", "color": _LEADERS[0]}
     trace = {"x": x, "y": y, "text": labels, "mode": "lines+markers", "name": "", "line": line}
     x_axis = {"title": "seconds of training, summed over workers", "rangemode": "tozero"}
@@ -135,25 +147,27 @@ def _scale(axis: Axis) -> Figure:
     if not axis.is_numeric or (size and size <= 8):
         values = [axis.domain.at(n) for n in range(size or 0)]
         scale |= {
-            "tickvals": [_at(axis, v) for v in values],
+            "tickvals": [_coordinate(axis, v) for v in values],
             "ticktext": [text(v, 16) for v in values],
         }
     elif axis.is_log:
         low, high = axis.bounds
         ticks = [low * (high / low) ** (n / 4) for n in range(5)]
-        scale |= (
-            {"dtick": 1, "tickformat": "~g"}
-            if high >= 100 * low
-            else {"tickvals": [float(f"{t:.2g}") for t in ticks]}
-        )
-    return scale | ({} if axis.is_numeric else {"range": [-0.5, (size or 0) - 0.5]})
+        if high >= 100 * low:
+            scale |= {"dtick": 1, "tickformat": "~g"}
+        else:
+            scale["tickvals"] = [float(f"{tick:.2g}") for tick in ticks]
+    if not axis.is_numeric:
+        scale["range"] = [-0.5, (size or 0) - 0.5]
+    return scale
 
 
-def _at(axis: Axis, value: Any) -> Any:
+def _coordinate(axis: Axis, value: Any) -> Any:
     return value if axis.is_numeric else axis.domain.index(value)
 
 
 def slices(evidence: Evidence) -> list[Figure]:
+    """The score against each parameter. A trial with no score is drawn at the worst one."""
     ranking, trials = evidence.run.ranking, drawn(evidence.trials)
     scores = {trial.number: ranking.score(trial) for trial in trials if trial.has_score}
     worst = scores[next(t.number for t in reversed(trials) if t.has_score)]
@@ -172,7 +186,7 @@ def slices(evidence: Evidence) -> list[Figure]:
     for axis in evidence.axes:
         traces = [
             {
-                "x": [_at(axis, trial.params[axis.name]) for trial in members],
+                "x": [_coordinate(axis, trial.params[axis.name]) for trial in members],
                 "y": [scores.get(trial.number, worst) for trial in members],
                 "text": [f"trial {trial.number}, {len(trial.epochs)} epochs" for trial in members],
                 "name": kind,
@@ -188,8 +202,7 @@ def slices(evidence: Evidence) -> list[Figure]:
 
 
 def importance(by_epoch: dict[int, dict[str, float]]) -> Figure:
-    first = next(iter(by_epoch.values()))
-    names = list({**first, **{name: 0 for shares in by_epoch.values() for name in shares}})
+    names = list(dict.fromkeys(name for shares in by_epoch.values() for name in shares))
     traces = [
         {
             "type": "bar",
@@ -209,11 +222,11 @@ def importance(by_epoch: dict[int, dict[str, float]]) -> Figure:
 
 
 def parallel(evidence: Evidence) -> Figure:
-    """Drawn as plain lines, since Plotly's own parallel coordinates need WebGL."""
+    """Parallel coordinates, drawn as plain lines since Plotly's own need WebGL."""
     axes, trials, ranking = evidence.axes, drawn(evidence.scored), evidence.run.ranking
     columns = list(range(len(axes) + 1))
 
-    def strand(rank: int) -> tuple[list[int], list[float | None]]:
+    def line(rank: int) -> tuple[list[int], list[float | None]]:
         trial = trials[rank]
         places = [a.place(trial.params[a.name]) if a.covers(trial) else None for a in axes]
         return columns, [*places, 1 - rank / max(1, len(trials) - 1)]
@@ -223,8 +236,8 @@ def parallel(evidence: Evidence) -> Figure:
         ranks = [r for r in range(len(trials)) if 4 - 5 * r // len(trials) == band]
         name = {0: "worst fifth", 4: "best fifth"}.get(band, "")
         style = {"line": {"color": shade, "width": 1.5 if len(trials) < 200 else 0.5}}
-        traces.append(_strands(map(strand, ranks), name=name, showlegend=bool(name), **style))
-    traces.append(_strands([strand(0)], name="leader", line={"color": "#f59f00", "width": 3}))
+        traces.append(_merged_lines(map(line, ranks), name=name, showlegend=bool(name), **style))
+    traces.append(_merged_lines([line(0)], name="leader", line={"color": "#f59f00", "width": 3}))
     ends = [(ranking.score(trials[-1]), 0.0), (ranking.score(trials[0]), 1.0)]
     marks = [(len(axes), value, place) for value, place in ends]
     for column, axis in enumerate(axes):
