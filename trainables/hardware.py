@@ -43,7 +43,7 @@ def thread_limits(threads: int) -> dict[str, str]:
 
 
 def free_memory() -> int:
-    """In bytes, within a container's limit."""
+    """The available memory in bytes, capped by the container's limit."""
     limit = Path("/sys/fs/cgroup/memory.max")
     text = limit.read_text().strip() if limit.exists() else ""
     available = int(psutil.virtual_memory().available)
@@ -69,7 +69,9 @@ def visible_gpus(strict: bool = False) -> dict[str, Gpu]:
     if strict and answer.returncode not in (0, _NO_DEVICES):
         said = (answer.stdout + answer.stderr).strip().partition("\n")[0]
         raise InputError(f"nvidia-smi failed ({said}); mend it, or use --set resources.gpus=0")
-    rows = [line.split(", ") for line in answer.stdout.splitlines() if answer.returncode == 0]
+    if answer.returncode != 0:
+        return {}
+    rows = [line.split(", ") for line in answer.stdout.splitlines()]
     wanted = [row[0] for row in rows] if visible is None else visible.split(",")
     return {
         name: Gpu(float(capability), int(memory) if memory.isdecimal() else 0)
@@ -83,7 +85,9 @@ def best_precision(on_gpu: bool) -> str:
     """16 bits where the hardware computes in them; emulated, they are far slower than 32."""
     if on_gpu:
         oldest = min((gpu.capability for gpu in visible_gpus().values()), default=7)
-        return "mixed_bfloat16" if oldest >= 8 else ANY_GPU if oldest >= 7 else "float32"
+        if oldest >= 8:
+            return "mixed_bfloat16"
+        return ANY_GPU if oldest >= 7 else "float32"
     cpuinfo = Path("/proc/cpuinfo")
     flags = set(cpuinfo.read_text().split()) if cpuinfo.exists() else set()
     return "mixed_bfloat16" if flags & {"avx512_bf16", "amx_bf16"} else "float32"

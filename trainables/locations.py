@@ -16,7 +16,7 @@ def open_location(location: str) -> tuple[fs.FileSystem, str]:
             return fs.LocalFileSystem(), str(Path(location).expanduser().resolve())
         except UnicodeEncodeError:
             raise InputError(f"this locale cannot name {location}; set LC_ALL=C.UTF-8") from None
-    # Keys hold slashes, and paths hold spaces, but people paste both as they are.
+    # People paste secret keys with slashes and paths with spaces, which a URI must have escaped.
     uri = LOGIN.sub(lambda login: quote(login[0][:-1], safe="%:") + "@", location)
     try:
         filesystem, path = fs.FileSystem.from_uri(quote(uri, safe="%/:?=&@+"))

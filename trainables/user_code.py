@@ -14,10 +14,13 @@ from trainables.errors import InputError, suggestion
 
 def collect(file: Path) -> dict[str, bytes]:
     """The file and whatever it imports from its own folder, by path within that folder."""
-    root, found, queue = file.parent, {}, [file]
+    root = file.parent
+    found: dict[str, bytes] = {}
+    queue = [file]
     while queue:
         path = queue.pop()
-        if (name := path.relative_to(root).as_posix()) in found:
+        name = path.relative_to(root).as_posix()
+        if name in found:
             continue
         try:
             found[name] = path.read_bytes()
@@ -35,6 +38,7 @@ def collect(file: Path) -> dict[str, bytes]:
 
 
 def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[list[str]]:
+    """Each dotted name that the code imports, as its parts. Relative ones start from `package`."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
@@ -83,12 +87,13 @@ def describe(error: BaseException, files: Collection[Path]) -> str:
     plain = re.sub("\x1b.*?m", "", str(error))
     lines = [line.strip() for line in plain.splitlines() if line.strip()]
     # Keras opens with the layer that was being called, and gives the cause after it.
-    text = " ".join(lines[: 2 if plain.startswith("Exception encountered") else 1])[:500]
+    count = 2 if plain.startswith("Exception encountered") else 1
+    text = " ".join(lines[:count])[:500]
     if isinstance(error, SystemExit) and not isinstance(error.code, str):
         text = f"it called sys.exit({text})"
     elif not isinstance(error, InputError | SystemExit):
         text = f"{type(error).__name__}: {text}".removesuffix(": ")
     frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename) in files]
-    return (
-        f"{text} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else text
-    )
+    if not frames:
+        return text
+    return f"{text} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})"

@@ -64,7 +64,7 @@ def fetch(source: Source, progress: Progress) -> Cached:
 
 
 def _is_whole(directory: Path) -> bool:
-    """A cleaner of old files may have taken some and left others."""
+    """Whether every file is there. A tool that cleans old files may have deleted only some."""
     if not (about := directory / "about.json").exists():
         return False
     parts = ["train", "test"] if json.loads(about.read_bytes())["test_images"] else ["train"]

@@ -24,18 +24,21 @@ _SMALLEST_COST = 32 * 32  # in pixels: opening any image takes about this long
 
 
 def decode(encoded: Iterable[Encoded], count: int, size: Size | None, progress: Progress) -> Pixels:
-    first, rest = next(items := iter(encoded)), items
+    rest = iter(encoded)
+    first = next(rest)
     sample = _decode_chunk([first], size, None)
     with Image.open(io.BytesIO(_content(first))) as original:
         per_chunk = max(1, _CHUNK_PIXELS // max(_SMALLEST_COST, original.width * original.height))
     require_room(count, sample.shape[1:])
-    images, done = np.empty((count, *sample.shape[1:]), np.uint8), 0
+    images = np.empty((count, *sample.shape[1:]), np.uint8)
+    done = 0
     chunks = _chunks(chain([first], rest), per_chunk)
     for pixels in _decode_chunks(chunks, count // per_chunk, size, sample.shape[1:3]):
         if pixels.shape[3] > images.shape[3]:  # the first colour image, after grey ones
             require_room(count, pixels.shape[1:])
             images = images.repeat(3, axis=3)
-        images[done : (done := done + len(pixels))] = pixels
+        images[done : done + len(pixels)] = pixels
+        done += len(pixels)
         progress("decoding images", done, count)
     return images
 
@@ -80,13 +83,14 @@ def _content(item: Encoded) -> bytes:
 def _decode_chunk(
     chunk: list[Encoded], size: Size | None, expected: tuple[int, ...] | None
 ) -> Pixels:
-    remote = not isinstance(chunk[0][1], bytes | fs.LocalFileSystem)
+    _, holder = chunk[0]
+    remote = not isinstance(holder, bytes | fs.LocalFileSystem)
     images = []
     with ThreadPoolExecutor(16) as pool:
         contents = pool.map(_content, chunk) if remote else map(_content, chunk)
         for (where, _), content in zip(chunk, contents, strict=True):
             try:
-                images.append(pixels := _as_array(Image.open(io.BytesIO(content)), size))
+                pixels = _as_array(Image.open(io.BytesIO(content)), size)
             except Image.DecompressionBombError as error:
                 raise InputError(f"{where}: the image is too large to open; shrink it") from error
             except InputError as error:
@@ -95,7 +99,10 @@ def _decode_chunk(
                 raise InputError(f"{where}: the image is damaged; mend or remove it") from error
             if expected and pixels.shape[:2] != expected:
                 raise mixed_sizes(where, pixels.shape, expected)
-    return np.stack(np.broadcast_arrays(*images) if len({i.shape for i in images}) > 1 else images)
+            images.append(pixels)
+    if len({image.shape for image in images}) > 1:  # grey images among colour ones
+        return np.stack(np.broadcast_arrays(*images))
+    return np.stack(images)
 
 
 def mixed_sizes(where: str, found: tuple[int, ...], first: tuple[int, ...]) -> InputError:

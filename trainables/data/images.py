@@ -48,7 +48,7 @@ class DataShape:
 
 
 def require_room(count: int, image: tuple[int, ...], item_bytes: int = 1) -> None:
-    """Half of the free memory is the limit, since reading may copy the images once."""
+    """Refuse images that need over half of the free memory, since reading may copy them once."""
     needed, free = count * math.prod(image) * item_bytes, free_memory()
     if needed > free / 2:
         raise InputError(

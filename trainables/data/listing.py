@@ -15,7 +15,7 @@ from trainables.errors import InputError
 from trainables.locations import open_location
 
 # Hidden files, and the folders that macOS, Synology and Windows leave among people's own.
-_LITTER = re.compile(r"/(\.|(__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN)/)")
+_IGNORED = re.compile(r"/(\.|(__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN)/)")
 _SPLITS = {"train": "train(ing)?", "test": "test(ing)?|t10k", "validation": "val(id|idation)?|dev"}
 _NOUNS = "(data|dataset|set|split|images|imgs)?"  # as in TrainData and testset
 
@@ -27,7 +27,7 @@ class Listing:
     names: list[str]  # relative to the root, in order
     folders: list[str]
     stamp: str  # changes when a file does
-    is_folder: bool  # or else one file was asked for, whose name then picks no split
+    is_folder: bool  # False if one file was asked for; its name then picks no split
 
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"
@@ -45,29 +45,29 @@ class Listing:
 def survey(location: str) -> Listing:
     filesystem, root = open_location(location)
     try:
-        found = [top := filesystem.get_file_info(root)]
+        top = filesystem.get_file_info(root)
         if top.type == fs.FileType.NotFound:
             raise InputError(f"{location} does not exist")
         if top.is_file:
+            found = [top]
             root = dirname(root)
         else:
             found = filesystem.get_file_info(fs.FileSelector(root, recursive=True))
         every = ((f.path[len(root) :], f.size, f.mtime_ns) for f in found if f.is_file)
-        files = sorted(file for file in every if top.is_file or not _LITTER.search(file[0]))
+        files = sorted(file for file in every if top.is_file or not _IGNORED.search(file[0]))
         within = (f.path[len(root) :] for f in found if f.type == fs.FileType.Directory)
-        folders = sorted(name[1:] for name in within if not _LITTER.search(f"{name}/"))
+        folders = sorted(name[1:] for name in within if not _IGNORED.search(f"{name}/"))
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"cannot list {location}: {error}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"the name {error.object!r} is not UTF-8; rename it") from error
     stamp = hashlib.sha256(repr((filesystem.type_name, root, files, folders)).encode()).hexdigest()
-    return Listing(
-        filesystem, root, [name[1:] for name, *_ in files], folders, stamp, not top.is_file
-    )
+    names = [name[1:] for name, _, _ in files]  # without the leading slash
+    return Listing(filesystem, root, names, folders, stamp, is_folder=not top.is_file)
 
 
 def split_of(name: str) -> str:
-    """train, test or validation, by the last word that says so; or else the empty string."""
+    """The last split that the name mentions (train, test or validation), or the empty string."""
     if re.search(r"train(ing)?[-_ +]?(and[-_ ])?val", name.lower()):
         return ""  # it may or may not repeat the training images
     for word in reversed(re.findall("t10k|[a-z]+", name.lower())):
@@ -78,7 +78,7 @@ def split_of(name: str) -> str:
 
 
 def require_one_set(listing: Listing, names: list[str]) -> None:
-    """The shards of one split differ only by numbers and hashes."""
+    """Refuse files of one split whose names differ by more than numbers and hashes."""
     seen: dict[str, tuple[str, str]] = {}
     for name in names:
         # A folder such as label=cat is a partition of one table.

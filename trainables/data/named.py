@@ -69,7 +69,8 @@ def fetch(dataset: str, folder: Path, progress: Progress) -> None:
         if copy := next((path for path in copies if _digest(path) == sha256), None):
             shutil.copyfile(copy, folder / name)
             continue
-        _download(url := f"{MIRROR}/{name}", folder / name, progress)
+        url = f"{MIRROR}/{name}"
+        _download(url, folder / name, progress)
         if _digest(folder / name) != sha256:
             raise InputError(f"{url} arrived with the wrong checksum; try again. {_GIVE_A_PATH}")
 

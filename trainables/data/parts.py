@@ -45,8 +45,10 @@ def _by_split(parts: Sequence[Part]) -> tuple[list[Part], list[Part]]:
         raise InputError(f"{unnamed[0].origin} is in no split; put train or test in its name")
     if not (train or unnamed):
         raise InputError(f"it holds no training data, only {parts[0].origin}")
-    # A published validation split is held-out data, so it stands in for a missing test split.
-    return (train + unnamed + validation, test) if test else (train + unnamed, validation)
+    if test:
+        return train + unnamed + validation, test
+    # A published validation split is held-out data, so it serves as the missing test split.
+    return train + unnamed, validation
 
 
 def _classes(train: list[Part], test: list[Part]) -> tuple[tuple[str, ...], dict[Any, int]]:
@@ -64,7 +66,10 @@ def _classes(train: list[Part], test: list[Part]) -> tuple[tuple[str, ...], dict
 
 
 def _is_class(label: Any) -> bool:
-    return isinstance(label, str) or (isinstance(label, int | float) and 0 == label % 1 <= label)
+    """Whether the label is text, or a whole number that is not negative."""
+    if isinstance(label, str):
+        return True
+    return isinstance(label, int | float) and label >= 0 and label % 1 == 0
 
 
 def _indices(part: Part, index: dict[Any, int]) -> list[int]:

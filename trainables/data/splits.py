@@ -14,7 +14,7 @@ _TRAINING, _UNUSED = -1, -2
 
 
 class Split:
-    """Some rows of the shared images."""
+    """Some rows of the memory-mapped images."""
 
     def __init__(self, whole: Labelled, rows: Integers) -> None:
         self._whole = whole
@@ -53,17 +53,17 @@ class SearchData:
     train: Split
     validation: Split
     shape: DataShape
-    folds: int = 1  # of which this is one
+    folds: int = 1  # how many folds there are; this object is one of them
     epochs_per_pass: int = 1
 
     def sample(self, count: int) -> "SearchData":
-        """A few images, for a rehearsal."""
+        """A few images of each split, to try a model on before the search."""
         return SearchData(
             self.train.sample(count), self.validation.sample(count // 2 + 1), self.shape
         )
 
     def pooled(self) -> "SearchData":
-        """The validation images are trained on too, so they no longer measure anything."""
+        """With the validation images added to training, as for a refit. They then test nothing."""
         return replace(self, train=self.train.joined(self.validation))
 
 
@@ -78,7 +78,7 @@ class Cut:
 
 
 def split(cached: Cached, cut: Cut) -> list[SearchData]:
-    """One for each fold, or else just one."""
+    """The training and validation splits of each fold. Without folds, the list has one item."""
     whole = cached.part("train")
     # Kept beside the images, which spares each worker the import of scikit-learn.
     path = cached.directory / f"split-{'-'.join(map(str, astuple(cut)))}.npy"
@@ -86,11 +86,11 @@ def split(cached: Cached, cut: Cut) -> list[SearchData]:
         partial = path.with_suffix(f".{os.getpid()}.npy")
         np.save(partial, _assign(whole.labels, cached.shape, cut))
         partial.replace(path)
-    places = np.load(path)
+    fold_of = np.load(path)
     return [
         SearchData(
-            Split(whole, np.flatnonzero((places != fold) & (places != _UNUSED))),
-            Split(whole, np.flatnonzero(places == fold)),
+            Split(whole, np.flatnonzero((fold_of != fold) & (fold_of != _UNUSED))),
+            Split(whole, np.flatnonzero(fold_of == fold)),
             cached.shape,
             cut.folds or 1,
         )
@@ -100,7 +100,8 @@ def split(cached: Cached, cut: Cut) -> list[SearchData]:
 
 def _assign(labels: Integers, shape: DataShape, cut: Cut) -> Integers:
     """For each image, the fold that validates on it, or else _TRAINING or _UNUSED."""
-    classes, used = len(np.unique(labels)), min(cut.limit or len(labels), len(labels))
+    classes = len(np.unique(labels))
+    used = min(cut.limit or len(labels), len(labels))
     if classes < 2:
         raise InputError("the training images are all of one class; a classifier needs two")
     _require_each(labels, shape, 2, "a stratified split needs two")
@@ -120,20 +121,21 @@ def _assign(labels: Integers, shape: DataShape, cut: Cut) -> Integers:
         stratify=labels,
         random_state=cut.seed,
     )
-    places = np.full(len(labels), _UNUSED)
-    places[train], places[rest] = _TRAINING, 0
+    fold_of = np.full(len(labels), _UNUSED)
+    fold_of[train] = _TRAINING
+    fold_of[rest] = 0
     if lost := set(np.unique(labels)) - set(np.unique(labels[train])):
         raise InputError(
             f"class {shape.class_names[min(lost)]} is left with no training image; "
             "raise data.limit, or lower data.validation"
         )
     if cut.folds:
-        rows = np.flatnonzero(places != _UNUSED)
+        rows = np.flatnonzero(fold_of != _UNUSED)
         _require_each(labels[rows], shape, cut.folds, f"data.folds needs {cut.folds}")
         folds = StratifiedKFold(cut.folds, shuffle=True, random_state=cut.seed)
         for fold, (_, held) in enumerate(folds.split(rows, labels[rows])):
-            places[rows[held]] = fold
-    return places
+            fold_of[rows[held]] = fold
+    return fold_of
 
 
 def _require_each(labels: Integers, shape: DataShape, least: int, why: str) -> None:

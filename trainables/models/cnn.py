@@ -57,9 +57,11 @@ def build(values: Values, shape: DataShape) -> keras.Model:
     inputs = keras.Input(shape.image)
     x = dense.normalised(inputs, values, "input")
     per_block = values["convs_per_block"]
-    # A maximum commutes with a rising function, which then has a quarter of the values to do.
-    pools_first = values["pooling"] == "max" and values["activation"] not in _NOT_MONOTONE
-    pools_first &= not (values["batch_norm"] and values["batch_norm_position"] == "after")
+    # Max pooling commutes with a rising activation, so pooling first gives the same result, and
+    # leaves the activation a quarter of the values.
+    is_rising = values["activation"] not in _NOT_MONOTONE
+    normalises_after = values["batch_norm"] and values["batch_norm_position"] == "after"
+    pools_first = values["pooling"] == "max" and is_rising and not normalises_after
     for number in range(1, values["blocks"] * per_block + 1):
         x = dense.normalised(_convolved(x, values, number), values, "before")
         ends_block = number % per_block == 0

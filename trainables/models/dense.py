@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from trainables.models.parameters import (
-    Values,
-)
+from trainables.models.parameters import Values
 
 if TYPE_CHECKING:
     import keras
@@ -15,8 +13,9 @@ if TYPE_CHECKING:
 def penalty(values: Values) -> keras.Regularizer | None:
     import keras
 
-    on = values["l1"] or values["l2"]
-    return keras.regularizers.L1L2(values["l1"], values["l2"]) if on else None
+    if not (values["l1"] or values["l2"]):
+        return None
+    return keras.regularizers.L1L2(values["l1"], values["l2"])
 
 
 def kernel_options(values: Values) -> dict[str, Any]:
@@ -33,15 +32,19 @@ def size_of(values: Values, name: str, number: int, factor: float) -> int:
 
 
 def normalised(x: keras.KerasTensor, values: Values, place: str) -> keras.KerasTensor:
-    """`place` is input, or the side of an activation."""
+    """Add batch norm if the values ask for it at `place`: input, before or after an activation."""
     from keras import layers
 
-    hidden = values["batch_norm"] and values["batch_norm_position"] == place
-    wanted = values["input_batch_norm"] if place == "input" else hidden
-    # Keras's momentum of 0.99 lags for hundreds of steps, which misleads the first rungs.
-    # The next layer can scale and shift the input, and so needs no costly gradient for it.
+    if place == "input":
+        wanted = values["input_batch_norm"]
+    else:
+        wanted = values["batch_norm"] and values["batch_norm_position"] == place
+    if not wanted:
+        return x
+    # The next layer can scale and shift the input itself, which saves a costly gradient.
     learns = place != "input"
-    return layers.BatchNormalization(momentum=0.9, center=learns, scale=learns)(x) if wanted else x
+    # Keras's momentum of 0.99 lags for hundreds of steps, which misleads the first rungs.
+    return layers.BatchNormalization(momentum=0.9, center=learns, scale=learns)(x)
 
 
 def dropped(x: keras.KerasTensor, values: Values) -> keras.KerasTensor:

@@ -41,7 +41,8 @@ def _if_hidden(*declared: Parameter) -> list[Parameter]:
     def uses_muon(values: Values) -> bool:
         return bool(values["optimizer"] == "muon" and values["dense_layers"])
 
-    hidden, inputs = at_least("dense_layers", 1), ("optimizer", "dense_layers")
+    hidden = at_least("dense_layers", 1)
+    inputs = ("optimizer", "dense_layers")
     muon = Condition(f"optimizer is muon, and {hidden.text}", inputs, uses_muon)
     momentum = Condition(
         f"optimizer is sgd or rmsprop, or is muon and {hidden.text}",

@@ -21,8 +21,8 @@ class BuiltInModel:
     parameters: Parameters
     # Takes scaled images and gives float32 logits. It is not compiled.
     build: Callable[[Values, DataShape], keras.Model]
-    size_parameter: str | None = None  # which `suggest` raises if the winner underfits
+    size_parameter: str | None = None  # `suggest` raises it if the winner underfits
     # Sets weights from a sample of scaled training images, before the first epoch.
     initialise: Callable[[keras.Model, Any], None] | None = None
     is_chain: bool = False  # each layer feeds the next and no other, which allows shortcuts
-    renormalises_kernels: bool = False  # under Muon, which suits kernels that feed batch norm
+    renormalises_kernels: bool = False  # Muon resets their norms, as suits batch norm after them

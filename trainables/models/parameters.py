@@ -35,11 +35,11 @@ class Parameter:
     below: float | None = None
     choices: tuple[str, ...] = ()
     read_when: Condition | None = None
-    # When its value is not what the trial gets. The text is the error, if that is every trial.
+    # When the value has no effect. If that holds in every trial, the text is the config's error.
     void_when: Condition | None = None
-    # For a parameter that `<name>_<n>` sets for one layer: how many such layers there are.
+    # If `<name>_<n>` sets it for layer n: the parameters whose product is the number of layers.
     layers: tuple[str, ...] = ()
-    # A runtime parameter: a compiled step holds only whether it is on, so trials can share one.
+    # Its value is an input of the compiled step, so trials that differ in it can share a step.
     at_runtime: bool = False
     capacity: int = 0  # 1 if raising it lets the model fit more, and -1 if less
 
@@ -82,7 +82,7 @@ def _layer_count(parameter: Parameter, values: Values) -> int:
 
 
 def per_layer(parameter: Parameter) -> Parameter:
-    """The shared value is read only while some layer has none of its own."""
+    """The parameter, read only while some layer has no `<name>_<n>` of its own."""
     name = parameter.name
 
     def test(values: Values) -> bool:
@@ -95,8 +95,10 @@ def per_layer(parameter: Parameter) -> Parameter:
 
 def _one_layer(shared: Parameter, number: int) -> Parameter:
     text = f"{' x '.join(shared.layers)} is at least {number}"
-    reader = Condition(text, shared.layers, lambda values: _layer_count(shared, values) >= number)
-    return replace(shared, name=f"{shared.name}_{number}", read_when=reader, layers=())
+    condition = Condition(
+        text, shared.layers, lambda values: _layer_count(shared, values) >= number
+    )
+    return replace(shared, name=f"{shared.name}_{number}", read_when=condition, layers=())
 
 
 def among(name: str, *choices: str) -> Condition:
@@ -108,6 +110,8 @@ def at_least(name: str, bound: int) -> Condition:
 
 
 def tapers(name: str, *layers: str) -> Condition:
+    """When a factor such as `growth` is read: a layer past the first block has no `<name>_<n>`."""
+
     def test(values: Values) -> bool:
         count = math.prod(values[factor] for factor in layers)
         first = count // max(1, values[layers[0]]) + 1

@@ -15,7 +15,7 @@ ACTIVATIONS = ("relu", "leaky_relu", "elu", "selu", "gelu", "silu", "tanh", "sig
 
 
 def on_plateau(values: Values) -> bool:
-    """A builder has no `schedule`, so for one, plateau_patience alone turns this on."""
+    """Whether plateaus lower the rate. A builder has no `schedule`, so plateau_patience decides."""
     return values.get("schedule", "plateau") == "plateau" and values["plateau_patience"] is not None
 
 

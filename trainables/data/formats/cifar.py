@@ -34,16 +34,20 @@ def pick(names: list[str]) -> list[str]:
 
 def read(listing: Listing, names: list[str]) -> list[Part]:
     sets = sorted({dirname(name) if _is_member(name) else name for name in names})
-    if sets[1:]:
+    if len(sets) > 1:
         raise InputError(f"{listing.root} holds {' and '.join(sets)}; give the path of one of them")
     files: dict[str, bytes] = {}
     for name in names:
         with listing.reading(name, "a CIFAR archive", tarfile.TarError, zlib.error) as file:
-            files |= {basename(name): file.read()} if _is_member(name) else _unpacked(file)
+            if _is_member(name):
+                files[basename(name)] = file.read()
+            else:
+                files |= _unpacked(file)
     origin = listing.path(sets[0])
     batches = {name.removesuffix(".bin") for name in files if _TRAIN.fullmatch(name)}
-    if batches != {"train"} and (gaps := {f"data_batch_{n}" for n in range(1, 6)} - batches):
-        raise InputError(f"{origin} lacks {min(gaps)}; unpack or download it again")
+    missing = {f"data_batch_{n}" for n in range(1, 6)} - batches
+    if missing and batches != {"train"}:  # CIFAR-100 has one file, named train
+        raise InputError(f"{origin} lacks {min(missing)}; unpack or download it again")
     described = [name for name in files if _NAMES.fullmatch(name)]
     name = described[0] if described else ""
     try:
@@ -87,8 +91,8 @@ def _batch(name: str, content: bytes) -> tuple[list[Any], Pixels]:
     return labels, planes.reshape(-1, *_PLANES).transpose(0, 2, 3, 1)
 
 
-class _Inert:
-    """Stands in for NumPy's array and dtype, and keeps the longest bytes that it is handed."""
+class _RawArray:
+    """Unpickled in place of NumPy's array and dtype. It keeps its longest bytes: the pixels."""
 
     def __init__(self, *given: object) -> None:
         self.content: bytes | bytearray = b""
@@ -106,7 +110,7 @@ class _DataOnly(pickle.Unpickler):
             return lambda text, encoding: text.encode("latin-1")
         arrays = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
         if module.partition(".")[0] == "numpy" and name in arrays:
-            return _Inert
+            return _RawArray
         raise pickle.UnpicklingError(f"it would run {module}.{name}")
 
 

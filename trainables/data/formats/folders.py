@@ -18,7 +18,7 @@ _IMAGES = (*(f".{extension}" for extension in _READABLE.split()), *_UNREADABLE)
 
 
 def pick(names: list[str]) -> list[str]:
-    """Images at the top, such as a preview, are in no class."""
+    """The images within folders. Those at the top, such as a preview, are in no class."""
     images = [name for name in names if "/" in name and name.lower().endswith(_IMAGES)]
     return images if len(set(map(dirname, images))) > 1 else []
 
@@ -30,18 +30,20 @@ def read(listing: Listing, names: list[str]) -> list[Part]:
     wrapper = commonpath(list(set(map(dirname, names))))
     if split_of(wrapper) == "test":
         raise InputError(f"it holds no training data, only {listing.path(wrapper)}")
-    tree = _branches(names, wrapper)
-    within = {top: _branches(inside, top) for top, inside in tree.items()}
+    tree = _by_subfolder(names, wrapper)
+    within = {top: _by_subfolder(inside, top) for top, inside in tree.items()}
     splits = {top: split_of(basename(top)) for top in tree}
     for top, inner in within.items():
         if len(inner) == 1 and splits[top]:  # as in train/train/cat
-            within[top] = _branches(tree[top], next(iter(inner))) or inner
+            within[top] = _by_subfolder(tree[top], next(iter(inner))) or inner
     # Vehicles may be sorted into bus, car and train, but that train has no classes within it.
     train = next((top for top in tree if splits[top] == "train" and len(within[top]) > 1), None)
     if train is None:
-        _require_unlike(listing, within)
+        _require_clear_classes(listing, within)
         return _classes(listing, tree, "")
-    if others := [top for top in tree if not splits[top]] * (sum(map(bool, splits.values())) == 1):
+    others = [top for top in tree if not splits[top]]
+    is_only_split = sum(1 for split in splits.values() if split) == 1
+    if others and is_only_split:
         raise InputError(
             f"{listing.path(train)} may be the training split, or a class like {others[0]}; "
             "give its own path, or rename it"
@@ -50,12 +52,15 @@ def read(listing: Listing, names: list[str]) -> list[Part]:
     labelled = (top for top in tree if within[top])
     parts = [part for top in labelled for part in _classes(listing, within[top], splits[top])]
     trained = {part.labels[0] for part in parts if part.split == "train"}
-    for part in (part for part in parts if part.split and part.labels[0] not in trained):
-        raise InputError(f"{part.origin}: the training folder has no such class; rename or move it")
+    for part in parts:
+        if part.split and part.labels[0] not in trained:
+            raise InputError(
+                f"{part.origin}: the training folder has no such class; rename or move it"
+            )
     return parts
 
 
-def _require_unlike(listing: Listing, within: dict[str, dict[str, list[str]]]) -> None:
+def _require_clear_classes(listing: Listing, within: dict[str, dict[str, list[str]]]) -> None:
     """If every folder holds the same folders, either level could be the classes."""
     first, *rest = ([basename(folder) for folder in inner] for inner in within.values())
     if len(first) > 1 and all(first == other for other in rest):
@@ -69,7 +74,9 @@ def _require_unlike(listing: Listing, within: dict[str, dict[str, list[str]]]) -
 def _require_no_lost_class(listing: Listing, folders: dict[str, list[str]]) -> None:
     """A class of broken links, or of an unknown format, must not just vanish."""
     parent = dirname(next(iter(folders)))
-    for folder in (f for f in listing.folders if dirname(f) == parent and f not in folders):
+    for folder in listing.folders:
+        if dirname(folder) != parent or folder in folders:
+            continue
         inside = [name for name in listing.names if name.startswith(f"{folder}/")]
         is_local = isinstance(listing.filesystem, fs.LocalFileSystem)
         links = is_local and any(p.is_symlink() for p in Path(listing.path(folder)).iterdir())
@@ -77,9 +84,10 @@ def _require_no_lost_class(listing: Listing, folders: dict[str, list[str]]) -> N
             raise InputError(f"{listing.path(folder)} holds no readable image; mend it or move it")
 
 
-def _branches(names: list[str], folder: str) -> dict[str, list[str]]:
+def _by_subfolder(names: list[str], folder: str) -> dict[str, list[str]]:
     """The files under each folder directly within this one."""
-    start, found = len(folder) + bool(folder), defaultdict(list)
+    start = len(f"{folder}/") if folder else 0
+    found = defaultdict(list)
     for name in names:
         if (end := name.find("/", start)) > 0:
             found[name[:end]].append(name)

@@ -39,10 +39,16 @@ def read(listing: Listing, names: list[str]) -> list[Part]:
 
 
 def _deeper_copies(names: list[str]) -> set[str]:
-    depths: dict[tuple[str, bool], list[str]] = {}
-    for name in sorted(names, key=lambda name: name.count("/")):
-        depths.setdefault((split_of(name), "labels" in basename(name).lower()), []).append(name)
-    return {n for same in depths.values() for n in same if n.count("/") > same[0].count("/")}
+    """The files for which a shallower folder has the same split's images, or its labels."""
+    groups: dict[tuple[str, bool], list[str]] = {}
+    for name in names:
+        is_labels = "labels" in basename(name).lower()
+        groups.setdefault((split_of(name), is_labels), []).append(name)
+    deeper: set[str] = set()
+    for group in groups.values():
+        shallowest = min(name.count("/") for name in group)
+        deeper.update(name for name in group if name.count("/") > shallowest)
+    return deeper
 
 
 def _array(listing: Listing, name: str, axes: int) -> Pixels:

@@ -1,6 +1,5 @@
 """NumPy archives with arrays of images and of labels, such as x_train and y_train."""
 
-import math
 import re
 import zipfile
 import zlib
@@ -46,7 +45,9 @@ def read(listing: Listing, names: list[str]) -> list[Part]:
 
 
 def _load(listing: Listing, name: str) -> list[tuple[str, str, dict[str, NDArray[Any]]]]:
-    path, own_split = listing.path(name), split_of(name) if listing.is_folder else ""
+    """For each split in the file: where it is for messages, its name, and its arrays by role."""
+    path = listing.path(name)
+    own_split = split_of(name) if listing.is_folder else ""
     with listing.reading(name, ".npz", zipfile.BadZipFile, zlib.error) as file:
         archive = zipfile.ZipFile(file)
         keys = [member.removesuffix(".npy") for member in archive.namelist()]
@@ -83,10 +84,11 @@ def _require_room(archive: zipfile.ZipFile, keys: list[str]) -> None:
     count = 0
     for key in keys:
         with archive.open(f"{key}.npy") as member:
-            is_first = npy.read_magic(member) == (1, 0)
-            header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            is_version_1 = npy.read_magic(member) == (1, 0)
+            header = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
             shape, _, kind = header(member)
-        require_room(count := count + math.prod(shape[:1]), shape[1:], kind.itemsize)
+        count += shape[0] if shape else 1
+        require_room(count, shape[1:], kind.itemsize)
 
 
 def _array(archive: zipfile.ZipFile, key: str) -> NDArray[Any]:
@@ -98,7 +100,7 @@ def _array(archive: zipfile.ZipFile, key: str) -> NDArray[Any]:
 
 
 def _class_names(arrays: dict[str, NDArray[Any]]) -> list[str] | None:
-    """One for each image is not a list of the classes."""
+    """The stored class names. An array with repeats has one for each image, and is ignored."""
     names: list[str] = arrays.get("class_names", np.array([])).astype(str).ravel().tolist()
     return names if names and len(set(names)) == len(names) else None
 
@@ -114,9 +116,8 @@ def _as_bytes(origin: str, images: NDArray[Any], brightest: float) -> Pixels:
     is_unit = images.dtype.kind in "fb" and brightest < 1.5  # resizing may overshoot 1
     if not is_unit and images.dtype.kind == "f" and brightest < 32 and (images % 1).any():
         raise InputError(f"{origin} reaches {brightest:g}; save pixels in 0-255 or 0-1")
-    return np.asarray(
-        np.rint(np.clip(images * np.float32(255 if is_unit else 1), 0, 255)), np.uint8
-    )
+    scaled = images * np.float32(255 if is_unit else 1)
+    return np.asarray(np.rint(np.clip(scaled, 0, 255)), np.uint8)
 
 
 def _channels_last(origin: str, images: Pixels) -> Pixels:
@@ -137,4 +138,6 @@ def _labels(origin: str, labels: NDArray[Any]) -> list[Any]:
         if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
             raise InputError(f"{origin}: its labels have several columns, but are not one-hot")
         labels = labels.argmax(axis=1)
-    return list((labels.astype(str) if labels.dtype.kind == "S" else labels).ravel().tolist())
+    if labels.dtype.kind == "S":  # bytes
+        labels = labels.astype(str)
+    return list(labels.ravel().tolist())

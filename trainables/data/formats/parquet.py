@@ -25,7 +25,8 @@ def read(listing: Listing, names: list[str]) -> list[Part]:
 
 def _part(listing: Listing, name: str, split: str) -> Part:
     with listing.reading(name, "Parquet") as file:
-        schema = (table := pq.ParquetFile(file)).schema_arrow
+        table = pq.ParquetFile(file)
+        schema = table.schema_arrow
         images = [field.name for field in schema if _holds_images(field.type)]
         label = next((column for column in _LABEL_COLUMNS if column in schema.names), None)
         if len(images) != 1 or label is None:
@@ -46,11 +47,12 @@ def _holds_images(kind: pa.DataType) -> bool:
 
 
 def _images(listing: Listing, name: str, column: str) -> Iterator[Encoded]:
-    """A few rows at a time, since the files may be far larger than the resized images."""
+    """The images, read a few rows at a time, since the file may be far larger than the result."""
     with listing.reading(name, "Parquet") as file:
         batches = pq.ParquetFile(file).iter_batches(256, columns=[column])
         for row, cell in enumerate(cell for batch in batches for cell in batch[0].to_pylist()):
             where = f"{listing.path(name)}: row {row}"
-            if (content := cell["bytes"] if isinstance(cell, dict) else cell) is None:
+            content = cell["bytes"] if isinstance(cell, dict) else cell
+            if content is None:
                 raise InputError(f"{where} holds no image bytes; embed the images in the file")
             yield where, content

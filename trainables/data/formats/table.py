@@ -30,7 +30,7 @@ def read(listing: Listing) -> list[Part]:
     if not found:
         expected = ", ".join(form.name for form in _FORMATS[:-1])
         raise InputError(f"it holds no training data; expected {expected} or {_FORMATS[-1].name}")
-    if found[1:]:
+    if len(found) > 1:
         kinds = " and ".join(f"{form.name} ({names[0]})" for form, names in found)
         raise InputError(f"{listing.root} holds {kinds}; give the path of one of them")
     form, names = found[0]
