@@ -72,15 +72,19 @@ def write(
         pid=1,
         versions={},
     )
-    (store := Store(config.location)).create()
+    store = Store(config.location)
+    store.create()
     store.add_run(run, {})
     store.set_heartbeat(1, Heartbeat(seen=run.started, outcome="finished"))
-    rules, rungs, clocks = Stopping(config.search), rung_epochs(config.search), [run.started] * 4
+    scheduler = Stopping(config.search)
+    rungs = rung_epochs(config.search)
+    clocks = [run.started] * run.workers  # when each worker is next free
     space, jitter = Space(config.space), random.Random(config.seed)
     for n in range(trials):
         drawn = {name: draw(config.seed, n, name, d) for name, d in space.domains.items()}
         params = space.choose(drawn.__getitem__)
-        trial, worker = Trial(number=n, cohort=n, params=params), clocks.index(min(clocks))
+        trial = Trial(number=n, cohort=n, params=params)
+        worker = clocks.index(min(clocks))
         while not trial.ended:
             epoch = len(trial.epochs) + 1
             found = {k: v and v + jitter.gauss(0, noise) for k, v in curve(params, epoch).items()}
@@ -93,7 +97,7 @@ def write(
                 trial = trial.but(status="diverged", reason=f"loss was not finite in epoch {epoch}")
             elif epoch == config.search.max_epochs:
                 trial = trial.but(status="completed")
-            elif epoch in rungs and not rules.report(n, rungs.index(epoch), gain)[0].continues:
+            elif epoch in rungs and not scheduler.report(n, rungs.index(epoch), gain)[0].continues:
                 trial = trial.but(
                     status="stopped", reason=f"not among the best after epoch {epoch}"
                 )

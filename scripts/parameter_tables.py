@@ -9,10 +9,23 @@ from trainables.models.table import MODELS
 _HEAD = """\
 # Built-in parameters
 
-Fix or search any of these under `space`. One that is left out has its default. A parameter with a
-condition is sampled only in trials where the condition holds, and is refused if it never does.
-A model's column gives its default. `width_N`, `kernel_size_N`, `stride_N` and `units_N`, such as
-`width_1`, set the Nth convolution of `cnn`, or the Nth dense layer, alone.
+These are the parameters of the built-in models. Under `space`, give one a value to fix it, or a
+list or a range to search it. A parameter that you leave out has its default.
+
+```yaml
+model: cnn
+space:
+  batch_size: 64                                      # fixed
+  optimizer: [adam, sgd]                              # searched
+  learning_rate: {min: 1e-4, max: 1e-2, log: true}
+  momentum: [0.8, 0.9]                                # sampled only in the trials that use sgd
+```
+
+- In a table for several models, each model's column gives its default.
+- "Read when" gives a parameter's condition. The parameter is sampled only in trials where that
+  holds, and is refused if it never does.
+- A number after `width`, `kernel_size`, `stride` or `units` sets one layer alone: `width_1` is the
+  first convolution of `cnn`, and `units_2` is the second dense layer.
 
 This page is the output of `python -m scripts.parameter_tables`.
 """
@@ -43,7 +56,9 @@ smoothing or penalties, so that they can be compared between trials.
 
 def _default(parameter: Parameter) -> str:
     value = parameter.default
-    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
+    if value is None:
+        return "unset"
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _table(names: list[str], models: list[str]) -> str:
@@ -51,8 +66,8 @@ def _table(names: list[str], models: list[str]) -> str:
     rows = [["Name", "Values", *defaults, "Meaning"], ["---"] * (3 + len(models))]
     for name in names:
         declared = [MODELS[model].parameters.declared[name] for model in models]
-        reader = declared[-1].read_when
-        meaning = declared[0].help + (f". Read when {reader.text}" if reader else "")
+        condition = declared[-1].read_when
+        meaning = declared[0].help + (f". Read when {condition.text}" if condition else "")
         rows.append([f"`{name}`", declared[0].allowed, *map(_default, declared), meaning])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 

@@ -4,7 +4,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,7 +57,7 @@ def _epoch_starts(folder: Path) -> list[float]:
 @click.option("--trials", "count", default=200, show_default=True)
 def memory(backend: str, count: int) -> None:
     """Watch the workers' memory and the checkpoints over a long search of real CNNs."""
-    peaks: dict[bool, int] = defaultdict(int)  # by whether the first 20 trials have ended
+    early_peak = late_peak = 0  # before and after the first 20 trials have ended
     workers, most_checkpoints = set(), 0
     with tempfile.TemporaryDirectory() as folder:
         config = Path(__file__).parents[1] / "configs/quickstart.yaml"
@@ -75,14 +74,16 @@ def memory(backend: str, count: int) -> None:
                 workers.add(worker)
                 with suppress(psutil.Error):
                     resident = psutil.Process(int(worker.rpartition(":")[2])).memory_info().rss
-                    late = sum(trial.ended for trial in found) >= 20
-                    peaks[late] = max(peaks[late], resident)
+                    if sum(trial.ended for trial in found) < 20:
+                        early_peak = max(early_peak, resident)
+                    else:
+                        late_peak = max(late_peak, resident)
         if driver.returncode:
             raise SystemExit(f"the study failed with exit code {driver.returncode}")
     click.echo(
         f"{count} trials on {len(workers)} worker processes in {time.monotonic() - started:.0f} s: "
-        f"a worker's peak was {peaks[False] / 1e6:.0f} MB in the first 20 trials and "
-        f"{peaks[True] / 1e6:.0f} MB after ({peaks[True] / peaks[False] - 1:+.1%}); "
+        f"a worker's peak was {early_peak / 1e6:.0f} MB in the first 20 trials and "
+        f"{late_peak / 1e6:.0f} MB after ({late_peak / early_peak - 1:+.1%}); "
         f"at most {most_checkpoints} checkpoints"
     )
 

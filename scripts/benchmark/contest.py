@@ -56,7 +56,7 @@ def stock(script: str, *arguments: str, env: Mapping[str, str] = NO_GPU) -> Entr
 
 
 def ours(config: str, settings: Mapping[str, Any], env: Mapping[str, str] = NO_GPU) -> Entry:
-    """With an empty cache, so that our time includes decoding the images, as the stock one does."""
+    """Time `tunefleet run`. The cache is empty, so the time includes decoding, as stock's does."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "tunefleet", "run", str(ROOT / f"configs/{config}.yaml")]
         for key, value in {"storage": folder, "name": "study", **settings}.items():
@@ -70,8 +70,10 @@ def ours(config: str, settings: Mapping[str, Any], env: Mapping[str, str] = NO_G
 
 def spread(values: Sequence[float], form: str) -> str:
     """The median, and with several values, their range."""
-    ends = f" ({min(values):{form}} to {max(values):{form}})" if values[1:] else ""
-    return f"{statistics.median(values):{form}}{ends}"
+    median = f"{statistics.median(values):{form}}"
+    if len(values) == 1:
+        return median
+    return f"{median} ({min(values):{form}} to {max(values):{form}})"
 
 
 def line(name: str, entries: Sequence[Entry]) -> str:

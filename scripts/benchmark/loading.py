@@ -21,15 +21,12 @@ def main(data: str) -> None:
         for split in ("train", "test"):
             table = pq.read_table(sorted(Path(data).rglob(f"{split}*.parquet")))
             for at, row in enumerate(table.to_pylist()):
-                (place := Path(folder, "images", split, str(row["label"]))).mkdir(
-                    parents=True, exist_ok=True
-                )
+                place = Path(folder, "images", split, str(row["label"]))
+                place.mkdir(parents=True, exist_ok=True)
                 (place / f"{at}.jpg").write_bytes(row["img"]["bytes"])
         os.environ["TUNEFLEET_CACHE"] = f"{folder}/cache"
-        config, keys = (
-            ROOT / "configs/cifar10.yaml",
-            {"data.path": f"{folder}/images", "storage": folder},
-        )
+        config = ROOT / "configs/cifar10.yaml"
+        keys = {"data.path": f"{folder}/images", "storage": folder}
         command = [sys.executable, "-m", "tunefleet", "check", str(config)]
         command += [f"--set={key}={value}" for key, value in keys.items()]
         for turn in ("first", "second"):

@@ -47,10 +47,8 @@ def main(data: str, rounds: int, only: str) -> None:
     from trainables.training.recipes import BuiltInRecipe
 
     _, (images, *_) = sources.load_data(Data(path=data, limit=3200), 0, sources.silent)
-    hardware, chosen = (
-        Hardware(1, 0, best_precision(False)),
-        [o for o in _OPTIONS if only in str(o)],
-    )
+    hardware = Hardware(threads=1, gpus=0, precision=best_precision(on_gpu=False))
+    chosen = [option for option in _OPTIONS if only in str(option)]
     models = [
         Classifier(BuiltInRecipe("cnn", _BASELINE | option), images, hardware, 0, rounds + 1)
         for option in [{}, *chosen]

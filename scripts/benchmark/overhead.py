@@ -24,8 +24,10 @@ def main(trials: int, seeds: int) -> None:
                 measure(command, Path(folder, "log"))
                 starts = defaultdict(list)
                 for row in Path(folder, "ledger").read_text().splitlines():
-                    starts[row.split()[1]].append(float(row.split()[0]))
-            trained, end = sum(map(len, starts.values())), max(map(max, starts.values())) + 1
+                    began, pid, *_ = row.split()
+                    starts[pid].append(float(began))
+            trained = sum(len(times) for times in starts.values())  # each epoch is one second
+            end = max(max(times) for times in starts.values()) + 1
             shares.append(trained / sum(end - min(times) for times in starts.values()))
             while_working.append(trained / sum(max(t) + 1 - min(t) for t in starts.values()))
         click.echo(

@@ -15,10 +15,11 @@ from trainables.errors import InputError
 
 
 def table_of(results: list[Result], objective: Objective) -> pa.Table:
-    """It has a column for each parameter that varies. The curves fall as the objective improves."""
+    """A column for each parameter that varies, and `curve`, which falls as the score improves."""
     epochs = max((result.epochs for result in results), default=0)
     curves = []
-    for result in (results := sorted(results, key=lambda result: result.trial)):
+    results = sorted(results, key=lambda result: result.trial)
+    for result in results:
         if result.epochs < epochs and result.score is not None:
             raise InputError(
                 f"trial {result.trial} has {result.epochs} of {epochs} epochs; a table needs whole "

@@ -105,7 +105,9 @@ def main(
                 click.echo(contest.line(f"seed {seed}, {name}", entries[name][-1:]))
     for name, found in entries.items():
         click.echo(contest.line(name, found))
-    for ours in (name for name in entries if name.startswith("ours")):
-        for theirs in (name for name in entries if name.startswith("stock")):
+    our_names = [name for name in entries if name.startswith("ours")]
+    stock_names = [name for name in entries if name.startswith("stock")]
+    for ours in our_names:
+        for theirs in stock_names:
             ratio = contest.speedup(entries[ours], entries[theirs])
             click.echo(f"{ours} against {theirs}: {ratio} times as fast")

@@ -25,7 +25,7 @@ _PAIRINGS = [f"{a}+{b}" for a in ("forest", "bayesian", "sobol", "random") for b
 
 def _run(table: Table, name: str, seed: int, workers: int, budget: int, pause: float) -> Replay:
     logging.disable(logging.WARNING)
-    if name in PEERS:  # whose pauses are free
+    if name in PEERS:  # a peer pays nothing to resume a paused trial
         return replay(PEERS[name](table, seed), workers, budget, 0, seed)
     search = dict(zip(("sampler", "scheduler"), name.split("+"), strict=True))
     return replay(Ours(table, seed, search), workers, budget, pause, seed)
@@ -92,5 +92,6 @@ def main(
 
 
 def _interval(values: NDArray[Any]) -> str:
+    """The first value is the estimate, and the rest are its bootstrap resamples."""
     low, high = np.quantile(values[1:], [0.1, 0.9])
     return f"{values[0]:.2f} ({low:.2f} to {high:.2f})"
