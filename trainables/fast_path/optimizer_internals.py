@@ -1,4 +1,4 @@
-"""What the fused Adam and our Muon need to know of Keras's optimizers."""
+"""What the fused Adam and our Muon need of Keras's optimizers, some of it private to Keras."""
 
 from typing import Any
 
@@ -18,6 +18,10 @@ def is_plain_adam(optimizer: keras.optimizers.Optimizer | None) -> bool:
 
 
 def adam_slots(optimizer: keras.optimizers.Adam, variable: Any) -> tuple[Any, Any]:
-    """Private to Keras: a variable's two moments."""
-    index = optimizer._get_variable_index(variable)
+    """A variable's two moments."""
+    index = variable_index(optimizer, variable)
     return optimizer._momentums[index], optimizer._velocities[index]
+
+
+def variable_index(optimizer: keras.optimizers.Optimizer, variable: Any) -> int:
+    return int(optimizer._get_variable_index(variable))

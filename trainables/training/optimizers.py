@@ -9,7 +9,7 @@ import keras
 from keras import ops
 
 from trainables.errors import InputError
-from trainables.fast_path.optimizer_internals import adam_slots, unwrapped
+from trainables.fast_path.optimizer_internals import adam_slots, unwrapped, variable_index
 from trainables.models.parameters import Values
 from trainables.training.schedules import Schedule
 
@@ -34,11 +34,11 @@ class Muon(keras.optimizers.Adam):
         super().build(variables)
         hidden = [v for v in variables if len(v.shape) >= 2][:-1]
         self.kernel_momentums = {
-            self._get_variable_index(v): self.add_variable_from_reference(v, "muon") for v in hidden
+            variable_index(self, v): self.add_variable_from_reference(v, "muon") for v in hidden
         }
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        average = self.kernel_momentums.get(self._get_variable_index(variable))
+        average = self.kernel_momentums.get(variable_index(self, variable))
         if average is None:
             super().update_step(gradient, variable, learning_rate)
             return
