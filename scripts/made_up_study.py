@@ -8,9 +8,9 @@ from typing import Any
 
 from cluster.config import loading
 from cluster.config.space.conditions import Params, Space
-from cluster.search.samplers.sampler import draw
+from cluster.search.samplers.random import draw
 from cluster.search.schedulers.halving import Stopping
-from cluster.search.schedulers.table import rung_epochs
+from cluster.search.schedulers.scheduler import rung_epochs
 from cluster.store.directory import Store
 from cluster.store.ranking import Ranking
 from cluster.store.records import DataSummary, Epoch, Findings, Heartbeat, Run, Trial

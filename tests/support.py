@@ -150,33 +150,25 @@ class InProcess:
         pass
 
     def result(self):
-        from cluster.search.dispatcher import Dispatcher
+        from cluster.backends.coordinator import Coordinator
         from cluster.search.schedulers.table import SCHEDULERS
         from cluster.worker.context import WorkerContext
         from cluster.worker.runner import TrialRunner
 
         context = WorkerContext(self._job)
-        search = context.config.search
+        schedulers = SCHEDULERS
         if context.config.backend == "ray":
-            from cluster.backends.ray_tune.schedulers import scheduler_for
-        else:
-            scheduler_for = SCHEDULERS[search.scheduler]
-        dispatcher = Dispatcher(
-            context.store,
-            context.run,
-            scheduler_for(search),
-            context.task.space(context.run.findings.declared),
-            context.task.declares_parameters,
-        )
+            from cluster.backends.ray_tune.schedulers import RAY_SCHEDULERS as schedulers  # noqa: N811
+        coordinator = Coordinator(context.store, context.run, schedulers)
         busy, steps = [], 0
-        while not dispatcher.is_over():
-            while len(busy) < context.run.workers and (n := dispatcher.next_trial()) is not None:
+        while not coordinator.is_over():
+            while len(busy) < context.run.workers and (n := coordinator.next_trial()) is not None:
                 busy.append(TrialRunner(context, n))
             if busy:
                 (runner := busy.pop(0)).step()
                 if (steps := steps + 1) == self._project.steps_before_kill:
                     raise KilledError
-                if dispatcher.report(runner.trial.number):
+                if coordinator.report(runner.trial.number):
                     busy.append(runner)
 
 

@@ -1,5 +1,8 @@
 """The names that `import tunefleet` offers."""
 
+from cluster.search.samplers.sampler import Sampler
+from cluster.search.schedulers.scheduler import Decision, Scheduler, StudyState
+from cluster.store.records import Trial
 from cluster.study import (
     Diagnoses,
     Exported,
@@ -29,6 +32,7 @@ from cluster.study import (
 )
 
 __all__ = [
+    "Decision",
     "Diagnoses",
     "Exported",
     "InputError",
@@ -37,8 +41,12 @@ __all__ = [
     "Plan",
     "RateTest",
     "Result",
+    "Sampler",
+    "Scheduler",
     "Status",
     "StudyError",
+    "StudyState",
+    "Trial",
     "Verdict",
     "check",
     "chief",

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, count
 
-from cluster.search.schedulers.table import expected_survivors, next_stop
+from cluster.search.schedulers.estimate import expected_survivors
+from cluster.search.schedulers.scheduler import next_stop
 from cluster.store.directory import Store
 from cluster.store.records import Run, Trial, seconds_spent
 

@@ -1,4 +1,4 @@
-"""How many trials fit on some machines, and what share of a GPU each gets. Pure, with no I/O."""
+"""How many trials fit on some machines, and what share of a GPU each gets."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

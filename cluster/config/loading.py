@@ -35,8 +35,15 @@ def parse_setting(setting: str) -> tuple[str, Any]:
         raise InputError(f"--set {setting}: write key=value, as in search.trials=8")
     if key.strip() in _TEXT_KEYS and text != "null":  # a path may hold YAML's punctuation
         return key.strip(), text
+    if key.strip() in ("search.sampler", "search.scheduler") and _is_unquoted_reference(text):
+        return key.strip(), text
     with builtin.blaming(f"--set {key}"):
         return key.strip(), yaml_text.parse(text)
+
+
+def _is_unquoted_reference(text: str) -> bool:
+    code = schema.split_reference(text)
+    return code is not None and code[1].isidentifier()
 
 
 def load(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
@@ -107,8 +114,15 @@ def _anchor_files(raw: dict[str, Any], base: Path) -> None:
     _anchor(raw.get("data"), "path", base)
     _anchor(raw.get("search"), "warm_start", base)
     for key in ("model", "trainable"):
-        if isinstance(raw.get(key), str) and (code := schema.split_reference(raw[key])):
-            raw[key] = f"{_absolute(code[0], base)}:{code[1]}"
+        _anchor_code(raw, key, base)
+    for key in ("sampler", "scheduler"):
+        _anchor_code(raw.get("search"), key, base)
+
+
+def _anchor_code(section: Any, key: str, base: Path) -> None:
+    value = section.get(key) if isinstance(section, dict) else None
+    if isinstance(value, str) and (code := schema.split_reference(value)):
+        section[key] = f"{_absolute(code[0], base)}:{code[1]}"
 
 
 def _anchor(section: Any, key: str, base: Path) -> None:

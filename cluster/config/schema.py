@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
@@ -15,6 +16,9 @@ from trainables.models.table import APPLICATIONS, MODELS
 MOST_TRIALS = 1_000_000
 MOST_REPEATS = 100
 DEFAULT_TRIALS = 32
+# The keys of the tables in cluster/search, which this layer cannot import.
+SAMPLER_NAMES = ("random", "grid", "sobol", "bayesian", "forest")
+SCHEDULER_NAMES = ("none", "asha", "asha_promotion", "hyperband", "forecast")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = r"\s*(\d+(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)"
 
@@ -58,6 +62,24 @@ def _sides(size: Any) -> Any:
     if len(sides) != 2 or not all(type(side) is int and 1 <= side <= 4096 for side in sides):
         raise ValueError(f"got {size!r}; give one side or [height, width], from 1 to 4096 pixels")
     return sides
+
+
+def _name_or_class(value: Any, names: tuple[str, ...]) -> Any:
+    if isinstance(value, str) and split_reference(value):
+        return value
+    name = _spelling(value)
+    if name not in names:
+        hint = suggestion(str(name), [*names, "file.py:Class"])
+        raise ValueError(f"{value} is not known; {hint}")
+    return name
+
+
+def _sampler(value: Any) -> Any:
+    return _name_or_class(value, SAMPLER_NAMES)
+
+
+def _scheduler(value: Any) -> Any:
+    return _name_or_class("none" if value is None else value, SCHEDULER_NAMES)
 
 
 def _auto(value: Any) -> Any:
@@ -118,11 +140,8 @@ class Objective(Section):
 
 
 class Search(Section):
-    sampler: Annotated[Literal["random", "grid", "sobol", "bayesian", "forest"], _Word] = "forest"
-    scheduler: Annotated[
-        Literal["none", "asha", "asha_promotion", "hyperband", "forecast"],
-        BeforeValidator(lambda value: _spelling("none" if value is None else value)),
-    ] = "forecast"
+    sampler: Annotated[str, BeforeValidator(_sampler)] = "forest"
+    scheduler: Annotated[str, BeforeValidator(_scheduler)] = "forecast"
     trials: Annotated[_Count, Field(le=MOST_TRIALS)] | None = None
     max_epochs: Annotated[_Count, Field(le=10_000)] = 9
     min_epochs: _Count = 1
@@ -151,6 +170,10 @@ class Search(Section):
                 f"min_epochs ({self.min_epochs}) is above max_epochs ({self.max_epochs})"
             )
         return self
+
+    @property
+    def has_user_classes(self) -> bool:
+        return bool(split_reference(self.sampler) or split_reference(self.scheduler))
 
 
 class Resources(Section):
@@ -223,3 +246,9 @@ class Config(Section):
 def split_reference(reference: str) -> tuple[str, str] | None:
     file, _, name = reference.rpartition(":")
     return (file.strip(), name.strip()) if file.strip().endswith(".py") and name.strip() else None
+
+
+def without_folder(reference: str) -> str:
+    """`file.py:Class` for `/any/folder/file.py:Class`. A built-in name stays as it is."""
+    code = split_reference(reference)
+    return f"{Path(code[0]).name}:{code[1]}" if code else reference

@@ -1,261 +1,235 @@
-"""Decides what each free worker trains next. Each backend carries these decisions out."""
+"""Decides what each free worker trains next, from the results that it is handed."""
 
 import math
-import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any
 
-from cluster.config.space.conditions import Space
-from cluster.errors import TrialsFailedError
+from cluster.search.changes import AbortRun, AddTrial, Change, RetireTrials, UpdateTrial
 from cluster.search.failures import Streak
-from cluster.search.samplers.sampler import Sampler
-from cluster.search.schedulers.table import Decision, Scheduler, next_stop, rung_epochs
-from cluster.store import checkpoints
-from cluster.store.directory import Attempt, Store
+from cluster.search.samplers.proposer import Proposer
+from cluster.search.schedulers.scheduler import Decision, Scheduler, StudyState
 from cluster.store.records import Run, Trial, run_of, seconds_spent
 
 RETRIES = 3  # for a trial whose workers keep dying within one epoch
 
 
 class Dispatcher:
-    """A trial that has not ended is ready, running, or waiting at a rung for its verdict."""
+    """A trial that has not ended is ready, running, or waiting at a rung for the scheduler.
+
+    It does no I/O. Any call may add to `changes`, which the caller must write to the store before
+    it acts on the answer.
+    """
 
     def __init__(
         self,
-        store: Store,
         run: Run,
-        rules: Scheduler,
-        space: Space,
-        declares_parameters: bool = False,
+        stored: Iterable[Trial],
+        proposer: Proposer,
+        scheduler: Scheduler,
+        clock: Callable[[], float],
     ) -> None:
-        self._store, self._run, self._scheduler = store, run, rules
-        self._ranking, self._search = run.ranking, run.config.search
-        self._rung_epochs = rung_epochs(self._search)
-        self._sampler = Sampler(run, space)
-        self._declares_parameters = declares_parameters
-        self._trials: dict[int, Trial] = {}
+        """`stored` are the trials of earlier runs, by number. `clock` gives seconds."""
+        self.trials: dict[int, Trial] = {}
+        self.changes: deque[Change] = deque()
+        self._run, self._proposer, self._scheduler, self._clock = run, proposer, scheduler, clock
+        self._ranking, self._rung_epochs = run.ranking, scheduler.rung_epochs
         self._ready: deque[int] = deque()
         self._running: set[int] = set()
         self._waiting: dict[int, int] = {}  # the rung of each
-        self._reported: dict[int, int] = defaultdict(int)  # how many rungs each has reported
-        self._deaths: Counter[tuple[int, int]] = Counter()
-        self._cohorts = 0
-        self._used_up = False
+        self._rungs_reported: dict[int, int] = defaultdict(int)
+        self._deaths: Counter[tuple[int, int]] = Counter()  # by trial and epoch
+        self._next_cohort = 0
+        self._space_is_used_up = False
+        for trial in stored:
+            self.observe(trial)
+        self._free_numbers = (number for number in count() if number not in self.trials)
+        time_limit = run.config.search.time_limit or math.inf
+        self._time_left = time_limit - seconds_spent(self.trials.values())
         self._deadline: float | None = None
-        for trial in store.trials(run.since).values():
-            self._learn(trial)
-        self._numbers = (number for number in count() if number not in self._trials)
-        self._leaders = checkpoints.leaders(self._trials.values(), run.config)
-        self._time_left = (self._search.time_limit or math.inf) - seconds_spent(
-            self._trials.values()
-        )
-        self._streak = Streak(self._trials.values())
+        self._streak = Streak(self.trials.values())
         self._replay()
 
     def next_trial(self) -> int | None:
         """A trial to train now, if there is one."""
-        if not self._has_work():
+        if not self._find_work():
             return None
-        self._running.add(number := self._ready.popleft())
+        number = self._ready.popleft()
+        self._running.add(number)
         return number
 
     def is_over(self) -> bool:
-        return not self._running and not self._has_work()
+        return not self._running and not self._find_work()
 
-    def report(self, number: int) -> bool:
+    def report(self, trial: Trial) -> bool:
         """A worker has committed an epoch or an outcome. Should it carry on with the trial?"""
-        trial = self._refresh(number)
+        number = trial.number
+        self.observe(trial)
         self._running.discard(number)
-        # The clock starts with this run's first epoch.
-        if (
-            self._deadline is None
-            and trial.epochs
-            and run_of(trial.epochs[-1].attempt) == self._run.number
-        ):
-            self._deadline = time.monotonic() - trial.epochs[-1].seconds + self._time_left
+        self._start_clock(trial)
         if trial.ended:
             self._retire(trial)
             self._apply(self._scheduler.drop(number))
-        elif self._is_due(trial):
-            self._judge(trial)
-            self._has_work()  # if that work is this trial, it need not pause
+        elif (rung := self._unreported_rung(trial)) is not None:
+            self._report_rung(trial, rung)
+            self._find_work()  # if that work is this trial, it need not pause
         else:
             self._ready.appendleft(number)
-        if number in self._ready and not self._out_of_time():
+        if number in self._ready and not self._is_out_of_time():
             self._ready.remove(number)
             self._running.add(number)
-        elif self._trials[number].status == "running":
-            self._mark(number, status="paused")
+        elif self.trials[number].status == "running":
+            self._update(number, status="paused")
         return number in self._running
 
-    def worker_died(self, number: int) -> None:
-        """Count a death against the trial, which stays with the backend until `take_back`."""
-        trial = self._refresh(number)
-        self._deaths[key := (number, len(trial.epochs))] += 1
-        if self._deaths[key] > RETRIES and not trial.ended:
+    def worker_died(self, trial: Trial) -> None:
+        """Count a death against the trial, which stays with the backend until `requeue`."""
+        self.observe(trial)
+        epoch = len(trial.epochs) + 1
+        self._deaths[trial.number, epoch] += 1
+        if self._deaths[trial.number, epoch] > RETRIES and not trial.ended:
             reason = (
-                f"its worker died {RETRIES + 1} times in epoch {len(trial.epochs) + 1}; "
+                f"its worker died {RETRIES + 1} times in epoch {epoch}; "
                 "it may be crashing or running out of memory"
             )
-            self._mark(number, status="failed", reason=reason)
+            self._update(trial.number, status="failed", reason=reason)
 
-    def requeue(self, number: int) -> None:
-        """The trial has no worker any more. It goes on from whatever the store holds."""
-        if number in self._running and self.report(number):
-            self._running.remove(number)
-            self._ready.appendleft(number)
-            self._mark(number, status="paused")
+    def requeue(self, trial: Trial) -> None:
+        """The trial has no worker any more, and goes on from where this record leaves it."""
+        if trial.number in self._running and self.report(trial):
+            self._running.remove(trial.number)
+            self._ready.appendleft(trial.number)
+            self._update(trial.number, status="paused")
 
-    def _has_work(self) -> bool:
-        if self._out_of_time():
+    def observe(self, trial: Trial) -> None:
+        """Take in a trial's latest record, and decide nothing."""
+        self.trials[trial.number] = trial
+        self._proposer.tell(trial)
+        self._scheduler.observe(trial.number, self._ranking.gains(trial))
+
+    def _find_work(self) -> bool:
+        """Make a trial ready if none is: a new one, or else one that the scheduler lets go on."""
+        if self._is_out_of_time():
             return False
         if not self._ready:
             self._admit([])
-        if not self._ready and not self._running:
-            self._settle_waiting()
-        elif not self._ready and self._scheduler.has_runners_up:
-            self._promote_runner_up()
+        if not self._ready and self._waiting:
+            state = StudyState(self.trials, self._waiting, self._running, self._ranking)
+            self._apply(self._scheduler.finish(state))
         return bool(self._ready)
 
+    def _admit(self, members: list[int]) -> None:
+        """Fill the next cohort, which already has these members, with new trials."""
+        size = self._scheduler.cohort_size(self._next_cohort)
+        while len(members) < size and self._may_add_trial():
+            trial = self._proposer.new_trial(next(self._free_numbers), self._next_cohort)
+            if trial is None:
+                self._space_is_used_up = True
+                break
+            self.changes.append(AddTrial(trial))
+            self.observe(trial)
+            members.append(trial.number)
+        if members:
+            self._scheduler.admit(self._next_cohort, members)
+            self._next_cohort += 1
+            self._ready.extend(members)
+
+    def _may_add_trial(self) -> bool:
+        return len(self.trials) < self._run.trials and not self._space_is_used_up
+
     def _replay(self) -> None:
-        """Tell the rules what earlier runs saw. A verdict binds only a trial that still waits."""
-        cohorts: dict[int, list[int]] = defaultdict(list)
-        for trial in self._trials.values():
-            cohorts[trial.cohort].append(trial.number)
-        for cohort in sorted(cohorts):
-            self._cohorts, members = cohort, cohorts[cohort]
-            fresh = not any(self._trials[n].epochs or self._trials[n].ended for n in members)
-            if fresh and cohort == max(cohorts):  # a kill may have cut its admission short
+        """Tell the scheduler what earlier runs saw. It decides only for trials that still wait."""
+        self._replay_cohorts()
+        admitted = set(self._ready)
+        remaining = [trial for trial in self.trials.values() if trial.number not in admitted]
+        resumable = [t.number for t in remaining if not t.ended and not self._is_at_rung(t)]
+        self._ready.extendleft(reversed(resumable))
+        for rung, epoch in enumerate(self._rung_epochs):
+            for trial in remaining:
+                if trial.ended and not _reached_rung(trial, epoch):
+                    self._apply(self._scheduler.drop(trial.number))
+            remaining = [trial for trial in remaining if _reached_rung(trial, epoch)]
+            for trial in sorted(remaining, key=lambda trial: trial.epochs[epoch - 1].ended):
+                self._report_rung(trial, rung)
+
+    def _replay_cohorts(self) -> None:
+        cohorts: dict[int, list[Trial]] = defaultdict(list)
+        for trial in self.trials.values():
+            cohorts[trial.cohort].append(trial)
+        last = max(cohorts, default=None)
+        for cohort, trials in sorted(cohorts.items()):
+            self._next_cohort = cohort
+            members = [trial.number for trial in trials]
+            has_begun = any(trial.epochs or trial.ended for trial in trials)
+            if cohort == last and not has_begun:  # a kill may have cut its admission short
                 self._admit(members)
             else:
                 self._scheduler.admit(cohort, members)
-                self._cohorts += 1
-        admitted = set(self._ready)
-        alive = [trial for trial in self._trials.values() if trial.number not in admitted]
-        self._ready.extendleft(
-            t.number for t in alive[::-1] if not t.ended and not self._at_rung(t)
-        )
-        for rung, epoch in enumerate(self._rung_epochs):
-            for trial in alive:
-                if trial.ended and not _was_judged(trial, epoch):
-                    self._apply(self._scheduler.drop(trial.number))
-            alive = [trial for trial in alive if _was_judged(trial, epoch)]
-            for trial in sorted(alive, key=lambda trial: trial.epochs[epoch - 1].ended):
-                self._judge(trial, rung)
+                self._next_cohort += 1
 
-    def _at_rung(self, trial: Trial) -> bool:
+    def _is_at_rung(self, trial: Trial) -> bool:
         return len(trial.epochs) in self._rung_epochs and trial.passed < len(trial.epochs)
 
-    def _is_due(self, trial: Trial) -> bool:
-        return self._at_rung(trial) and self._reported[trial.number] <= self._rung_of(trial)
+    def _unreported_rung(self, trial: Trial) -> int | None:
+        """The rung that the trial is at, unless the scheduler has heard of that already."""
+        if not self._is_at_rung(trial):
+            return None
+        rung = self._rung_epochs.index(len(trial.epochs))
+        return rung if rung >= self._rungs_reported[trial.number] else None
 
-    def _rung_of(self, trial: Trial) -> int:
-        return self._rung_epochs.index(len(trial.epochs))
-
-    def _judge(self, trial: Trial, rung: int | None = None) -> None:
-        rung = self._rung_of(trial) if rung is None else rung
+    def _report_rung(self, trial: Trial, rung: int) -> None:
         epoch = self._rung_epochs[rung]
-        self._reported[trial.number] = rung + 1
-        if not trial.ended and len(trial.epochs) == epoch > trial.passed:
+        self._rungs_reported[trial.number] = rung + 1
+        if not trial.ended and len(trial.epochs) == epoch and trial.passed < epoch:
             self._waiting[trial.number] = rung
         self._apply(self._scheduler.report(trial.number, rung, self._ranking.gain(trial, epoch)))
 
     def _apply(self, decisions: Iterable[Decision]) -> None:
         for number, rung, continues in decisions:
-            if self._waiting.get(number) != rung:
+            if self._waiting.get(number) != rung:  # an earlier run or `finish` has decided
                 continue
             del self._waiting[number]
             if continues:
                 self._ready.appendleft(number)
             else:
                 reason = f"not among the best after epoch {self._rung_epochs[rung]}"
-                self._retire(self._mark(number, status="stopped", reason=reason))
+                self._update(number, status="stopped", reason=reason)
+                self._retire(self.trials[number])
 
-    def _admit(self, members: list[int]) -> None:
-        size = self._scheduler.cohort_size(self._cohorts)
-        while len(members) < size and len(self._trials) < self._run.trials and not self._used_up:
-            params = self._sampler.ask(number := next(self._numbers))
-            if params is None:
-                self._used_up = True
-                break
-            proposal = params if self._declares_parameters else None
-            trial = Trial(number=number, cohort=self._cohorts, params=params, proposal=proposal)
-            self._store.add_trial(self._run.number, trial)
-            members.append(self._learn(trial).number)
-        if members:
-            self._scheduler.admit(self._cohorts, members)
-            self._cohorts += 1
-            self._ready.extend(members)
-
-    def _settle_waiting(self) -> None:
-        """No more trials will come. The best that may yet win goes on, and else all stop."""
-        completed = [trial for trial in self._trials.values() if trial.status == "completed"]
-        for trial in self._waiting_in_order():
-            epoch, gain = len(trial.epochs), self._ranking.gain(trial, len(trial.epochs))
-            if all(gain > self._ranking.gain(t, min(epoch, len(t.epochs))) for t in completed):
-                self._apply([Decision(trial.number, self._waiting[trial.number], True)])
-                return
-        self._apply([Decision(number, at, False) for number, at in self._waiting.items()])
-
-    def _promote_runner_up(self) -> None:
-        """A worker would idle to the end, so it gets a trial that needs about no more time."""
-        if not self._waiting:
+    def _start_clock(self, trial: Trial) -> None:
+        """The time limit counts from the start of this run's first epoch."""
+        if self._deadline is not None or not trial.epochs:
             return
-        next_best = self._waiting_in_order()[0]
-        ahead = (self._trials[n] for n in self._running)
-        spare = (self._seconds_to_go(t) for t in ahead if len(t.epochs) >= len(next_best.epochs))
-        if max(spare, default=-1) >= 0.75 * self._seconds_to_go(next_best):
-            self._apply([Decision(next_best.number, self._waiting[next_best.number], True)])
+        epoch = trial.epochs[-1]
+        if run_of(epoch.attempt) == self._run.number:
+            self._deadline = self._clock() - epoch.seconds + self._time_left
 
-    def _waiting_in_order(self) -> list[Trial]:
-        def standing(trial: Trial) -> tuple[int, float]:
-            return len(trial.epochs), self._ranking.gain(trial, len(trial.epochs))
+    def _is_out_of_time(self) -> bool:
+        if self._time_left <= 0:
+            return True
+        return self._deadline is not None and self._clock() >= self._deadline
 
-        return sorted((self._trials[n] for n in self._waiting), key=standing, reverse=True)
-
-    def _seconds_to_go(self, trial: Trial) -> float:
-        """To its next rung, or to the end."""
-        done = len(trial.epochs)
-        return (next_stop(self._search, done) - done) * min(epoch.seconds for epoch in trial.epochs)
-
-    def _out_of_time(self) -> bool:
-        return self._time_left <= 0 or time.monotonic() >= (self._deadline or math.inf)
-
-    def _learn(self, trial: Trial) -> Trial:
-        self._trials[trial.number] = trial
-        self._sampler.tell(trial)
-        self._scheduler.observe(trial.number, self._ranking.gains(trial))
-        return trial
-
-    def _refresh(self, number: int) -> Trial:
-        return self._learn(self._store.trial(number, self._run.since) or self._trials[number])
-
-    def _mark(self, number: int, **changes: Any) -> Trial:
-        """Change a trial, unless it has just ended by itself."""
-        attempt = Attempt(self._store, self._run.number, number)
-        before = attempt.trial
-        attempt.begin(lambda trial: trial if trial.ended else trial.but(worker=None, **changes))
-        checkpoints.discard(self._store, before, attempt.trial, self._ranking)
-        return self._learn(attempt.trial)
+    def _update(self, number: int, **fields: Any) -> None:
+        change = UpdateTrial(self.trials[number], fields)
+        self.changes.append(change)
+        self.observe(change.apply(change.before))
 
     def _retire(self, trial: Trial) -> None:
-        contenders = [*self._leaders, *self._streak.add(trial)]
-        self._leaders = checkpoints.leaders(contenders, self._run.config)
-        for loser in contenders:
-            if not loser.is_open and all(loser is not leader for leader in self._leaders):
-                checkpoints.discard(self._store, loser, None, self._ranking)
+        # A trial that fails in a streak may be retried, so it keeps its checkpoint meanwhile.
+        cleared = self._streak.add(trial)
+        self.changes.append(RetireTrials([one.number for one in cleared]))
         if self._streak.is_alarming(min(self._running, default=math.inf)):
-            for failed in self._streak.trials:
-                attempt = Attempt(self._store, self._run.number, failed.number)
-                attempt.begin(lambda trial: trial.but(suspect=True))
-            raise TrialsFailedError(
-                f"{len(self._streak.trials)} trials in a row failed with {trial.reason}\n"
+            failed = [one.number for one in self._streak.trials]
+            message = (
+                f"{len(failed)} trials in a row failed with {trial.reason}\n"
                 "Mend the cause, and the same command retries them."
             )
+            self.changes.append(AbortRun(failed, message))
 
 
-def _was_judged(trial: Trial, epoch: int) -> bool:
-    """A trial that ends itself at a rung is not judged there."""
-    return len(trial.epochs) - (trial.status in ("completed", "diverged")) >= epoch
+def _reached_rung(trial: Trial, epoch: int) -> bool:
+    """Whether the trial was judged after this epoch. One that ends itself there is not."""
+    if trial.status in ("completed", "diverged"):
+        return len(trial.epochs) > epoch
+    return len(trial.epochs) >= epoch

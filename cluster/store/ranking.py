@@ -49,6 +49,19 @@ class Ranking:
         each = trial.epochs[best - 1].each if best else []
         return statistics.stdev(one[self.objective.metric] or 0 for one in each) if each else None
 
+    def is_ahead(self, trial: Trial, other: Trial) -> bool:
+        """Whether its latest epoch beats the other's same epoch, or else the other's last."""
+        epoch = len(trial.epochs)
+        return self.gain(trial, epoch) > self.gain(other, min(epoch, len(other.epochs)))
+
+    def furthest_first(self, trials: Iterable[Trial]) -> list[Trial]:
+        """By the epochs trained, and then by the latest of them. Each must have trained one."""
+
+        def progress(trial: Trial) -> tuple[int, float]:
+            return len(trial.epochs), self.gain(trial, len(trial.epochs))
+
+        return sorted(trials, key=progress, reverse=True)
+
     def best_first(self, trials: Iterable[Trial]) -> list[Trial]:
         """Of equal scores, the trial that trained longer comes first: it is the better known."""
 

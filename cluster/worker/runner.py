@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cluster.errors import StudyError
-from cluster.search.schedulers.table import rung_epochs
+from cluster.search.schedulers.scheduler import rung_epochs
 from cluster.store import checkpoints
 from cluster.store.directory import Attempt
 from cluster.store.records import Epoch, Trial

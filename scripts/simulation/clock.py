@@ -15,16 +15,18 @@ _T = TypeVar("_T")
 
 
 @dataclass
-class Stint:
+class ActiveTrial:
+    """A trial on a worker, from when it starts or resumes until it pauses or ends."""
+
     trial: Any  # the tuner's own handle
     curve: NDArray[np.float64]
     epochs: int = 0  # finished so far
 
 
 class Tuner(Protocol):
-    def next_stint(self) -> Stint | None: ...
+    def next_trial(self) -> ActiveTrial | None: ...
 
-    def report(self, stint: Stint, loss: float) -> bool:
+    def report(self, active: ActiveTrial, loss: float) -> bool:
         """An epoch has ended. Should the worker carry on?"""
 
 
@@ -48,7 +50,7 @@ def replay(
     Given an epoch's real length, workers also queue for the time that the tuner takes to decide.
     """
     jitter, best = random.Random(seed), np.full(budget, math.inf)
-    running: list[tuple[float, float, int, Stint]] = []  # its epoch's end and length
+    running: list[tuple[float, float, int, ActiveTrial]] = []  # its epoch's end and length
     now = spent = trained = decided = early = 0.0
 
     def ask(question: Callable[..., _T], *arguments: Any) -> _T:
@@ -57,25 +59,25 @@ def replay(
         decided = max(now, decided) + (time.process_time() - began) / epoch_seconds
         return answer
 
-    def start(stint: Stint, delay: float) -> None:
+    def start(active: ActiveTrial, delay: float) -> None:
         length = jitter.uniform(0.9, 1.1)
-        heapq.heappush(running, (decided + delay + length, length, id(stint), stint))
+        heapq.heappush(running, (decided + delay + length, length, id(active), active))
 
     def share() -> float:
         under_way = sum(max(0, now - (end - length)) for end, length, *_ in running)
         return (trained + under_way) / (workers * now or 1)
 
     while True:
-        while len(running) < workers and (stint := ask(tuner.next_stint)):
-            start(stint, delay := pause * (stint.epochs > 0))
+        while len(running) < workers and (active := ask(tuner.next_trial)):
+            start(active, delay := pause * (active.epochs > 0))
             spent += delay
-            early = early if stint.epochs else share()
+            early = early if active.epochs else share()
         if not running or (spent := spent + 1) > budget:
             break
-        now, length, _, stint = heapq.heappop(running)
+        now, length, _, active = heapq.heappop(running)
         trained += length
-        loss, stint.epochs = float(stint.curve[stint.epochs]), stint.epochs + 1
+        loss, active.epochs = float(active.curve[active.epochs]), active.epochs + 1
         best[math.ceil(spent) - 1] = np.fmin(best[math.ceil(spent) - 1], loss)
-        if ask(tuner.report, stint, loss):
-            start(stint, 0)
+        if ask(tuner.report, active, loss):
+            start(active, 0)
     return Replay(np.minimum.accumulate(best), share(), early)

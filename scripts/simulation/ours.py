@@ -1,39 +1,18 @@
-"""The product's own dispatcher, samplers and schedulers, on a store that lives in memory."""
+"""The product's own dispatcher, samplers and schedulers, with no store and no training."""
 
 import math
-from collections import defaultdict
 from typing import Any
 
 from cluster.config import loading
 from cluster.config.schema import MOST_TRIALS
 from cluster.config.space.conditions import Space
 from cluster.search.dispatcher import Dispatcher
+from cluster.search.samplers.proposer import Proposer
+from cluster.search.samplers.table import SAMPLERS
 from cluster.search.schedulers.table import SCHEDULERS
-from cluster.store.directory import Attempt, Store
-from cluster.store.files import Files
 from cluster.store.records import Epoch, Findings, Run
-from scripts.simulation.clock import Stint
+from scripts.simulation.clock import ActiveTrial
 from scripts.simulation.tables import Rows, Table
-
-
-class _Memory(Files):
-    def __init__(self) -> None:
-        super().__init__("memory")
-        self._folders: dict[str, dict[str, bytes]] = defaultdict(dict)
-
-    def read(self, name: str) -> bytes | None:
-        folder, _, file = name.rpartition("/")
-        return self._folders[folder].get(file)
-
-    def write(self, name: str, content: bytes) -> None:
-        folder, _, file = name.rpartition("/")
-        self._folders[folder][file] = content
-
-    def delete(self, name: str) -> None:
-        """Only checkpoints are deleted, and there are none."""
-
-    def names(self, folder: str) -> list[str]:
-        return sorted(self._folders[folder])
 
 
 class Ours:
@@ -51,30 +30,31 @@ class Ours:
             initial=[],
             findings=Findings(precision="float32"),
         )
-        self._store, self._rows = Store("memory"), Rows(table)
-        self._store.files = _Memory()
-        self._dispatcher = Dispatcher(
-            self._store,
-            run,
-            SCHEDULERS[config.search.scheduler](config.search),
-            Space(config.space),
-        )
+        proposer = Proposer(run, SAMPLERS[config.search.sampler](config, Space(config.space)))
+        scheduler = SCHEDULERS[config.search.scheduler](config.search)
+        self._dispatcher = Dispatcher(run, [], proposer, scheduler, clock=lambda: 0)
+        self._rows = Rows(table)
         self._curves: dict[int, Any] = {}
 
-    def next_stint(self) -> Stint | None:
-        if (number := self._dispatcher.next_trial()) is None:
+    def next_trial(self) -> ActiveTrial | None:
+        number = self._dispatcher.next_trial()
+        self._dispatcher.changes.clear()  # there is no store to write them to
+        if number is None:
             return None
-        attempt = Attempt(self._store, 1, number)
-        attempt.begin(lambda trial: trial.but(status="running", passed=len(trial.epochs)))
+        trial = self._dispatcher.trials[number]
         if number not in self._curves:
-            self._curves[number] = self._rows.curve_for(attempt.trial.params)
-        return Stint(attempt, self._curves[number], len(attempt.trial.epochs))
+            self._curves[number] = self._rows.curve_for(trial.params)
+        return ActiveTrial(number, self._curves[number], len(trial.epochs))
 
-    def report(self, stint: Stint, loss: float) -> bool:
-        attempt, is_finite = stint.trial, math.isfinite(loss)
-        metrics = {"loss": loss if is_finite else None}
-        epoch = Epoch(metrics=metrics, seconds=1, ended=0, worker="", attempt=attempt.name)
-        status = "completed" if stint.epochs == len(stint.curve) else "running"
-        changes = {"epochs": [*attempt.trial.epochs, epoch], "passed": stint.epochs - 1}
-        attempt.commit(attempt.trial.but(**changes, status=status if is_finite else "diverged"))
-        return self._dispatcher.report(attempt.trial.number)
+    def report(self, active: ActiveTrial, loss: float) -> bool:
+        if math.isfinite(loss):
+            recorded, status = (
+                loss,
+                "completed" if active.epochs == len(active.curve) else "running",
+            )
+        else:
+            recorded, status = None, "diverged"
+        epoch = Epoch(metrics={"loss": recorded}, seconds=1, ended=0, worker="", attempt="1-1")
+        trial = self._dispatcher.trials[active.trial]
+        trial = trial.but(epochs=[*trial.epochs, epoch], passed=active.epochs - 1, status=status)
+        return self._dispatcher.report(trial)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-from scripts.simulation.clock import Stint, Tuner
+from scripts.simulation.clock import ActiveTrial, Tuner
 from scripts.simulation.tables import Rows, Table
 
 
@@ -24,17 +24,17 @@ class RayAsha:
         point: dict[str, Any] = {name: self._random.random() for name in self._table.numbers}
         return point | {name: self._random.randrange(n) for name, n in self._table.choices.items()}
 
-    def next_stint(self) -> Stint:
+    def next_trial(self) -> ActiveTrial:
         trial = SimpleNamespace(trial_id=next(self._ids))
         self._asha.on_trial_add(None, trial)
-        return Stint(trial, self._rows.curve_for(self._point(trial.trial_id)))
+        return ActiveTrial(trial, self._rows.curve_for(self._point(trial.trial_id)))
 
-    def report(self, stint: Stint, loss: float) -> bool:
+    def report(self, active: ActiveTrial, loss: float) -> bool:
         # Ray would train a diverged trial to the end. It is stopped here, in Ray's favour.
-        result = {"training_iteration": stint.epochs, "loss": loss}
+        result = {"training_iteration": active.epochs, "loss": loss}
         if not math.isfinite(loss):
             return False
-        return bool(self._asha.on_trial_result(None, stint.trial, result) == "CONTINUE")
+        return bool(self._asha.on_trial_result(None, active.trial, result) == "CONTINUE")
 
 
 class RayAshaOptuna(RayAsha):
@@ -52,9 +52,9 @@ class RayAshaOptuna(RayAsha):
     def _point(self, name: str) -> dict[str, Any]:
         return dict(self._search.suggest(name))
 
-    def report(self, stint: Stint, loss: float) -> bool:
-        name, result = stint.trial.trial_id, {"training_iteration": stint.epochs, "loss": loss}
-        if continues := super().report(stint, loss):
+    def report(self, active: ActiveTrial, loss: float) -> bool:
+        name, result = active.trial.trial_id, {"training_iteration": active.epochs, "loss": loss}
+        if continues := super().report(active, loss):
             self._search.on_trial_result(name, result)
         else:
             self._search.on_trial_complete(name, result)
@@ -84,7 +84,7 @@ class KerasHyperband:
         self._rows, self._tuners = Rows(table), map(str, count())
         self._curves: dict[str, Any] = {}
 
-    def next_stint(self) -> Stint | None:
+    def next_trial(self) -> ActiveTrial | None:
         trial = self._oracle.create_trial(next(self._tuners))
         if trial.status != "RUNNING":
             return None
@@ -92,13 +92,13 @@ class KerasHyperband:
         parent = values.get("tuner/trial_id")
         curve = self._curves[parent] if parent else self._rows.curve_for(values)
         self._curves[trial.trial_id] = curve
-        return Stint(trial, curve, values["tuner/initial_epoch"])
+        return ActiveTrial(trial, curve, values["tuner/initial_epoch"])
 
-    def report(self, stint: Stint, loss: float) -> bool:
-        trial = stint.trial
+    def report(self, active: ActiveTrial, loss: float) -> bool:
+        trial = active.trial
         if math.isfinite(loss):
-            self._oracle.update_trial(trial.trial_id, {"loss": loss}, stint.epochs)
-            if stint.epochs < trial.hyperparameters.values["tuner/epochs"]:
+            self._oracle.update_trial(trial.trial_id, {"loss": loss}, active.epochs)
+            if active.epochs < trial.hyperparameters.values["tuner/epochs"]:
                 return True
         trial.status = "COMPLETED" if trial.metrics.exists("loss") else "FAILED"
         self._oracle.end_trial(trial)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from cluster.analysis.diagnoses.diagnosis import Diagnosis, TooLittleError, require
 from cluster.analysis.evidence import Evidence
 from cluster.analysis.significance import correlation
-from cluster.search.schedulers.table import rung_epochs
+from cluster.search.schedulers.scheduler import rung_epochs
 
 _FEWEST_PAIRS = 8
 

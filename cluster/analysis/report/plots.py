@@ -8,7 +8,7 @@ from typing import Any
 
 from cluster.analysis.evidence import Axis, Evidence
 from cluster.analysis.wording import shown
-from cluster.search.schedulers.table import rung_epochs
+from cluster.search.schedulers.scheduler import rung_epochs
 from cluster.store.records import Trial
 
 Figure = dict[str, Any]

@@ -1,25 +1,17 @@
-"""The chief's process."""
+"""The chief's process: it serves the oracle until the search is over."""
 
+from cluster.backends.coordinator import Coordinator
 from cluster.backends.keras_tuner import transport
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.backends.keras_tuner.oracle import LeasingOracle
-from cluster.search.dispatcher import Dispatcher
-from cluster.search.schedulers.table import SCHEDULERS
 from cluster.store.directory import Store
 from cluster.worker.context import Job
-from cluster.worker.tasks.table import task_of
 
 
 def search(job: Job, endpoint: Endpoint) -> None:
     store = Store(job.location)
     run = store.run(job.run)
-    task = task_of(run.config)
-    rules = SCHEDULERS[run.config.search.scheduler](run.config.search)
-    oracle = LeasingOracle(
-        Dispatcher(store, run, rules, task.space(run.findings.declared), task.declares_parameters),
-        store,
-        run,
-    )
+    oracle = LeasingOracle(Coordinator(store, run), store, run)
     server = transport.serve(oracle, endpoint)
     while not oracle.over.wait(0.25):
         oracle.expire_leases()

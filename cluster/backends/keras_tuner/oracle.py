@@ -1,4 +1,4 @@
-"""The one oracle. It lends trials to workers, and saves nothing: the store holds the study.
+"""A keras-tuner `Oracle` that lends trials to workers. It saves nothing: the store has the study.
 
 A keras-tuner trial is one lease on a trial of ours. It carries only our trial's number, since
 keras-tuner's protos reorder parameters and change their types.
@@ -15,8 +15,8 @@ from typing import Any
 import keras_tuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 
+from cluster.backends.coordinator import Coordinator
 from cluster.errors import StudyError
-from cluster.search.dispatcher import Dispatcher
 from cluster.store import proof
 from cluster.store.directory import Store
 from cluster.store.records import Run
@@ -38,9 +38,9 @@ def _message(lease_id: str, status: str, **values: Any) -> Trial:
 
 
 class LeasingOracle(keras_tuner.Oracle):
-    def __init__(self, dispatcher: Dispatcher, store: Store, run: Run) -> None:
+    def __init__(self, coordinator: Coordinator, store: Store, run: Run) -> None:
         super().__init__(objective=OBJECTIVE)
-        self._dispatcher, self._run = dispatcher, run
+        self._coordinator, self._run = coordinator, run
         self._store = store
         self._proven: set[str] = set()
         self._leases: dict[str, _Lease] = {}
@@ -53,10 +53,9 @@ class LeasingOracle(keras_tuner.Oracle):
         with self._deciding():
             # A tuner that asks while it holds a lease has been restarted.
             self._revoke([key for key, lease in self._leases.items() if lease.tuner == tuner_id])
-            if not self.over.is_set() and (number := self._dispatcher.next_trial()) is not None:
-                self._leases[key := next(self._lease_ids)] = _Lease(
-                    number, tuner_id, time.monotonic()
-                )
+            if not self.over.is_set() and (number := self._coordinator.next_trial()) is not None:
+                key = next(self._lease_ids)
+                self._leases[key] = _Lease(number, tuner_id, time.monotonic())
                 return _message(key, TrialStatus.RUNNING, trial=number, run=self._run.number)
         return _message("", TrialStatus.STOPPED if self.over.is_set() else TrialStatus.IDLE)
 
@@ -67,20 +66,24 @@ class LeasingOracle(keras_tuner.Oracle):
         return _message(trial_id, TrialStatus.RUNNING if lease else TrialStatus.STOPPED)
 
     def update_trial(self, trial_id: str, metrics: Any, step: int = 0) -> Trial:
-        """The answer says whether to train on. At step 0 the worker offers its proof instead."""
+        """The answer says whether to train on.
+
+        At step 0 nothing has trained yet. The worker has written a file to the study, which the
+        chief must see to know that they share the storage.
+        """
         with self._deciding():
             lease = self._leases.get(trial_id)
             if lease and not step and lease.tuner not in self._proven:
                 proof.require(self._store, lease.tuner)
                 self._proven.add(lease.tuner)
-            if lease and step and not self._dispatcher.report(lease.trial):
+            if lease and step and not self._coordinator.report(lease.trial):
                 del self._leases[trial_id]
         return self.get_trial(trial_id)
 
     def end_trial(self, trial: Trial) -> None:
         with self._deciding():
             if lease := self._leases.pop(trial.trial_id, None):
-                self._dispatcher.requeue(lease.trial)
+                self._coordinator.requeue(lease.trial)
                 if problem := trial.hyperparameters.values.get("problem"):
                     raise StudyError(problem)
 
@@ -92,8 +95,8 @@ class LeasingOracle(keras_tuner.Oracle):
     def _revoke(self, keys: list[str]) -> None:
         for key in keys:
             number = self._leases.pop(key).trial
-            self._dispatcher.worker_died(number)
-            self._dispatcher.requeue(number)
+            self._coordinator.worker_died(number)
+            self._coordinator.requeue(number)
 
     @contextmanager
     def _deciding(self) -> Iterator[None]:
@@ -101,7 +104,7 @@ class LeasingOracle(keras_tuner.Oracle):
         with self._lock:
             try:
                 yield
-                if self._dispatcher.is_over():
+                if self._coordinator.is_over():
                     self.over.set()
             except Exception as error:
                 self.error = self.error or error

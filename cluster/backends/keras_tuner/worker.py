@@ -29,25 +29,26 @@ class _NewRunError(keras_tuner.errors.FatalError):
 class _Tuner(BaseTuner):
     def __init__(self, assignment: Assignment, name: str) -> None:
         # keras-tuner's own directory is scratch. It is never the study's, and never overwritten.
-        super().__init__(stand_in := keras_tuner.Oracle(OBJECTIVE), directory=tempfile.mkdtemp())
-        self.oracle = Client(stand_in, assignment.endpoint)
+        local_oracle = keras_tuner.Oracle(OBJECTIVE)  # BaseTuner needs one, but it is never asked
+        super().__init__(local_oracle, directory=tempfile.mkdtemp())
+        self.oracle = Client(local_oracle, assignment.endpoint)
         self.tuner_id = name
-        self.heard = time.monotonic()
+        self.last_answer = time.monotonic()
         self._job = assignment.job
         self._context: WorkerContext | None = None
-        self._nap = 0.0
+        self._backoff = 0.0
 
     def pre_create_trial(self) -> None:
-        if self._nap:  # the chief has answered, with nothing to do
-            self.heard = time.monotonic()
-        time.sleep(self._nap)  # keras-tuner's loop would ask again at full speed
-        self._nap = min(1.0, self._nap * 1.5 + 0.02)
+        if self._backoff:  # the chief has answered, with nothing to do
+            self.last_answer = time.monotonic()
+        time.sleep(self._backoff)  # keras-tuner's loop would ask again at full speed
+        self._backoff = min(1.0, self._backoff * 1.5 + 0.02)
 
     def on_search_begin(self) -> None:
-        self._nap = 0.0
+        self._backoff = 0.0
 
     def run_trial(self, trial: Trial) -> int:
-        self._nap = 0.0
+        self._backoff = 0.0
         values = trial.hyperparameters.values
         try:
             context = self._context_for(values["run"])
@@ -57,7 +58,7 @@ class _Tuner(BaseTuner):
                 for step in count():
                     epochs = {"epochs": len(runner.trial.epochs)}
                     trial.status = self.oracle.update_trial(trial.trial_id, epochs, step).status
-                    self.heard = time.monotonic()
+                    self.last_answer = time.monotonic()
                     if trial.status != TrialStatus.RUNNING:
                         break
                     runner.step()
@@ -110,7 +111,7 @@ def work(assignment: Assignment, name: str) -> bool:
         except _NewRunError:
             return False
         except ChiefUnreachableError as error:
-            if time.monotonic() - tuner.heard > wait:
+            if time.monotonic() - tuner.last_answer > wait:
                 raise NoChiefError(
                     f"no chief answered at {endpoint.address} for {wait:g} s"
                 ) from error

@@ -58,7 +58,7 @@ def autoscaled() -> list[Node]:
     return [node for node in found if node.count and node.cpus]
 
 
-def _on(node: Mapping[str, Any], function: Any, *args: Any) -> Any:
+def _run_on(node: Mapping[str, Any], function: Any, *args: Any) -> Any:
     place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
     # One call for each process, so that no reused worker keeps this call's environment.
     return (
@@ -69,7 +69,7 @@ def _on(node: Mapping[str, Any], function: Any, *args: Any) -> Any:
 
 
 def _answer(node: str, answer: Any) -> Any:
-    """None if the node has just left."""
+    """The result of a task on a node, or None if the node has just left."""
     try:
         return ray.get(answer)
     except RayTaskError as error:
@@ -91,7 +91,7 @@ def survey(address: str) -> tuple[list[Node], list[tuple[Node, str, str]]]:
     deadline = time.monotonic() + _JOINING_SECONDS
     while len(_alive()) < expected and time.monotonic() < deadline:
         time.sleep(0.5)
-    asked = [(node, _on(node, _precisions)) for node in _alive()]
+    asked = [(node, _run_on(node, _precisions)) for node in _alive()]
     answers = []
     for node, answer in asked:
         if precisions := _answer(node["NodeManagerHostname"], answer):
@@ -100,7 +100,7 @@ def survey(address: str) -> tuple[list[Node], list[tuple[Node, str, str]]]:
 
 
 def _offer_proof(location: str, name: str, env: Mapping[str, str]) -> str:
-    """What went wrong, if anything."""
+    """Write a file to the study, for the driver to find. Returns the error, or an empty string."""
     os.environ.update(env)
     try:
         proof.offer(Store(location), name)
@@ -109,7 +109,7 @@ def _offer_proof(location: str, name: str, env: Mapping[str, str]) -> str:
     return ""
 
 
-class Watch:
+class ClusterMonitor:
     """Follows a cluster as it grows and shrinks. Each node must prove that it sees the study."""
 
     def __init__(self, job: Job, cpus: int, env: Mapping[str, str]) -> None:
@@ -130,16 +130,18 @@ class Watch:
     def _look(self, timeout: float) -> None:
         self._room = 0
         for node in _alive():
-            self._room += (room := _shape(node["Resources"]).slots(self._cpus, self._job.gpus))
+            room = _shape(node["Resources"]).slots(self._cpus, self._job.gpus)
+            self._room += room
             if room and node["NodeID"] not in self._known:
                 self._known.add(node["NodeID"])
                 # The id tells apart nodes that share a host.
                 name = f"{node['NodeManagerHostname']} (Ray id {node['NodeID'][:8]})"
-                self._pending[_on(node, _offer_proof, self._job.location, name, self._env)] = name
+                task = _run_on(node, _offer_proof, self._job.location, name, self._env)
+                self._pending[task] = name
         if self._pending:
             ready, _ = ray.wait([*self._pending], num_returns=len(self._pending), timeout=timeout)
             for answer in ready:
-                self._judge(self._pending.pop(answer), answer)
+                self._check_proof(self._pending.pop(answer), answer)
         self._looked = time.monotonic()
         if self._room:
             self._had_room = self._looked
@@ -149,7 +151,7 @@ class Watch:
                 f"and {self._job.gpus:g} GPUs; see the autoscaler's log and your quota"
             )
 
-    def _judge(self, name: str, answer: Any) -> None:
+    def _check_proof(self, name: str, answer: Any) -> None:
         problem = _answer(name, answer)
         if problem:
             raise StudyError(problem if "cannot see" in problem else f"node {name}: {problem}")

@@ -13,15 +13,15 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
+from cluster.backends.coordinator import Coordinator
 from cluster.backends.ray_tune import local, nodes
-from cluster.backends.ray_tune.schedulers import scheduler_for
+from cluster.backends.ray_tune.schedulers import RAY_SCHEDULERS
 from cluster.backends.ray_tune.worker import Worker
 from cluster.errors import StudyError
-from cluster.search.dispatcher import RETRIES, Dispatcher
+from cluster.search.dispatcher import RETRIES
 from cluster.store.directory import Store
 from cluster.store.records import Run
 from cluster.worker.context import Job
-from cluster.worker.tasks.table import task_of
 
 _STARTING_SECONDS = 20
 # Other nodes reach the storage as the driver does. Its profiles and files mean nothing to them.
@@ -63,9 +63,9 @@ class _Unsaved:
 class _Stints(_Unsaved, Searcher):
     """Each Tune trial is one stint: a trial of ours, from where it is until it pauses or ends."""
 
-    def __init__(self, dispatcher: Dispatcher, room: Callable[[], int]) -> None:
+    def __init__(self, coordinator: Coordinator, room: Callable[[], int]) -> None:
         super().__init__()
-        self._dispatcher, self._room = dispatcher, room
+        self._coordinator, self._room = coordinator, room
         self._open: dict[str, int] = {}
 
     def suggest(self, trial_id: str) -> Any:
@@ -73,9 +73,9 @@ class _Stints(_Unsaved, Searcher):
         with _ending_the_search():
             if len(self._open) >= self._room():
                 return None
-            if self._dispatcher.is_over():
+            if self._coordinator.is_over():
                 raise _Over(None)
-            number = self._dispatcher.next_trial()
+            number = self._coordinator.next_trial()
         if number is None:
             return None
         self._open[trial_id] = number
@@ -85,15 +85,15 @@ class _Stints(_Unsaved, Searcher):
         number = self._open.pop(trial_id)
         if error:
             with _ending_the_search():
-                self._dispatcher.requeue(number)
+                self._coordinator.requeue(number)
 
 
 class _Decisions(_Unsaved, FIFOScheduler):
     """Carries out the rungs' verdicts."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, coordinator: Coordinator) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._dispatcher = dispatcher
+        self._coordinator = coordinator
         self._pending: dict[Trial, float] = {}
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
@@ -114,12 +114,12 @@ class _Decisions(_Unsaved, FIFOScheduler):
         with _ending_the_search():
             if result["problem"]:
                 raise StudyError(result["problem"])
-            continues = self._dispatcher.report(trial.config["trial"])
+            continues = self._coordinator.report(trial.config["trial"])
         return TrialScheduler.CONTINUE if continues else TrialScheduler.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         with _ending_the_search():
-            self._dispatcher.worker_died(trial.config["trial"])
+            self._coordinator.worker_died(trial.config["trial"])
 
 
 def _start(job: Job, run: Run, address: str | None, env: dict[str, str]) -> Callable[[], int]:
@@ -128,21 +128,14 @@ def _start(job: Job, run: Run, address: str | None, env: dict[str, str]) -> Call
         local.start(run)
         return lambda: run.workers
     nodes.connect(address)
-    watch = nodes.Watch(job, run.config.resources.cpus, env)
+    watch = nodes.ClusterMonitor(job, run.config.resources.cpus, env)
     return lambda: min(watch.room(), run.config.resources.workers or run.trials)
 
 
 def search(job: Job, address: str | None) -> None:
     store = Store(job.location)
     run = store.run(job.run)
-    task = task_of(run.config)
-    dispatcher = Dispatcher(
-        store,
-        run,
-        scheduler_for(run.config.search),
-        task.space(run.findings.declared),
-        task.declares_parameters,
-    )
+    coordinator = Coordinator(store, run, RAY_SCHEDULERS)
     directory, scratch = str(Path.cwd()), os.environ["TUNEFLEET_SCRATCH"]
     os.chdir(scratch)  # Ray puts this directory on each worker's import path
     env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
@@ -151,8 +144,8 @@ def search(job: Job, address: str | None) -> None:
     tuner = tune.Tuner(
         tune.with_resources(worker, {"cpu": run.config.resources.cpus, "gpu": run.gpus}),
         tune_config=tune.TuneConfig(
-            search_alg=_Stints(dispatcher, room),
-            scheduler=_Decisions(dispatcher),
+            search_alg=_Stints(coordinator, room),
+            scheduler=_Decisions(coordinator),
             num_samples=-1,
             reuse_actors=True,
         ),

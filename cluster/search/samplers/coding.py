@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import optuna
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
@@ -10,6 +11,11 @@ from optuna.distributions import (
 )
 
 from cluster.config.space.domains import Choice, Domain
+
+optuna.logging.set_verbosity(optuna.logging.WARNING)
+# Optuna's samplers want a study and a trial even where they use neither.
+UNUSED_STUDY = optuna.create_study()
+UNUSED_TRIAL = optuna.trial.create_trial(state=optuna.trial.TrialState.RUNNING)
 
 
 def distribution(domain: Domain) -> BaseDistribution:
@@ -27,9 +33,8 @@ def decode(domain: Domain, sampled: Any) -> Any:
     if isinstance(domain, Choice) or domain.stepped:
         return domain.at(sampled)
     value = int(sampled) if domain.whole else float(sampled)
-    return domain.mirrored(
-        min(max(value, domain.min), domain.max)
-    )  # a log scale rounds past its ends
+    clipped = min(max(value, domain.min), domain.max)  # a log scale rounds past its ends
+    return domain.mirrored(clipped)
 
 
 def encode(domain: Domain, value: Any) -> Any:

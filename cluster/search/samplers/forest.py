@@ -13,8 +13,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cluster.config.schema import Config
 from cluster.config.space.conditions import Params, Space
 from cluster.config.space.domains import Choice
+from cluster.search.samplers.model_based import ModelBasedSampler
+from cluster.store.records import Trial
 
 _TREES = 16
 _CANDIDATES, _MOST_CANDIDATES = 48, 100  # more as the study goes on and the forest knows more
@@ -23,11 +26,32 @@ _STALLED = 0.05  # of the leader's lead over a typical first epoch
 _INACTIVE = -1.0
 
 
+class ForestSampler(ModelBasedSampler):
+    def __init__(self, config: Config, space: Space) -> None:
+        super().__init__(config, space)
+        self._seen: dict[int, Seen] = {}  # a cache, by trial
+
+    def tell(self, trial: Trial) -> None:
+        super().tell(trial)
+        self._seen.pop(trial.number, None)
+
+    def ask_model(self, number: int, trials: list[Trial], seed: int) -> Params:
+        begun = [trial for trial in trials if trial.epochs or trial.ended]
+        for trial in begun:
+            if trial.number not in self._seen:
+                gains = self.ranking.gains(trial)
+                self._seen[trial.number] = Seen.of(self.space, trial.params, gains)
+        return choose(self.space, [self._seen[trial.number] for trial in begun], number, seed)
+
+
 def _places(space: Space, params: Params) -> dict[str, float]:
-    known = ((name, space.domains.get(name), value) for name, value in params.items())
-    return {
-        name: d.place(value) for name, d, value in known if d and d.size != 1 and d.holds(value)
-    }
+    """Where each searched value lies in its domain, from 0 to 1."""
+    places = {}
+    for name, value in params.items():
+        domain = space.domains.get(name)
+        if domain and domain.size != 1 and domain.holds(value):
+            places[name] = domain.place(value)
+    return places
 
 
 class Seen(NamedTuple):

@@ -11,51 +11,55 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from cluster.config.schema import Search
-from cluster.search.schedulers.scheduler import Decision, Scheduler, rung_epochs
+from cluster.search.schedulers.runners_up import PromotesRunnersUp
+from cluster.search.schedulers.scheduler import Decision
 
 MOST_WAITING = 3  # at each rung, since each holds a checkpoint
 _FEWEST = 8  # trials at the first rung, before a lead means anything
-_DOUBT = 0.25  # its benefit at the first rung, as a share of the best start's lead over the median
+_BONUS = 0.25  # at the first rung, as a share of the best gain's lead over the median there
 
 
-class Forecast(Scheduler):
-    has_runners_up = True
+class Forecast(PromotesRunnersUp):
+    """The *leader* is the trial with the best gain at any epoch so far."""
 
     def __init__(self, search: Search) -> None:
         super().__init__(search)
-        self._rung_epochs, self._last = rung_epochs(search), search.max_epochs
         self._curves: dict[int, list[float]] = {}  # each trial's best gain up to each epoch
         self._leader: list[float] = []
-        self._all: dict[int, list[tuple[float, int]]] = defaultdict(list)  # best first
+        self._all: dict[int, list[tuple[float, int]]] = defaultdict(list)  # (-gain, trial)
         self._waiting: dict[int, list[int]] = defaultdict(list)
 
     def observe(self, trial: int, gains: Sequence[float]) -> None:
         before = self._curves.pop(trial, None)
         if gains:
             self._curves[trial] = curve = list(accumulate(gains, max))
-            if before is self._leader or curve[-1:] > self._leader[-1:]:
+            if before is self._leader or not self._leader or curve[-1] > self._leader[-1]:
                 self._leader = curve
         elif before is self._leader:
             self._leader = max(self._curves.values(), key=lambda curve: curve[-1], default=[])
 
     def report(self, trial: int, rung: int, gain: float) -> list[Decision]:
-        epoch, everyone = self._rung_epochs[rung], self._all[rung]
+        epoch, everyone = self.rung_epochs[rung], self._all[rung]
         best = self._curves[trial][epoch - 1] if trial in self._curves else gain
         insort(everyone, (-best, trial))
         places = len(everyone) // self.one_in(rung)
         # One that has gone on already has a longer curve, or has lost it.
         here = [t for t in (*self._waiting[rung], trial) if len(self._curves.get(t, ())) == epoch]
 
-        def standing(t: int) -> tuple[bool, float, int]:
-            return self._is_hopeless(self._curves[t]), -self._curves[t][-1], t
+        def sort_key(number: int) -> tuple[bool, float, int]:
+            return self._is_hopeless(self._curves[number]), -self._curves[number][-1], number
 
-        def continues(t: int) -> bool:
-            has_place = places > 0 and standing(t) <= (False, *everyone[places - 1])
-            return has_place or (t == trial and self._contends(self._curves[t]))
+        def passes_by_rank(number: int) -> bool:
+            curve = self._curves[number]
+            if places == 0 or self._is_hopeless(curve):
+                return False
+            return (-curve[-1], number) <= everyone[places - 1]
 
-        passing = set(filter(continues, here))
+        passing = set(filter(passes_by_rank, here))
+        if trial in here and self._passes_by_lead(self._curves[trial]):
+            passing.add(trial)
         # The hopeless wait too while there is room, because the leader may yet diverge.
-        self._waiting[rung] = sorted(set(here) - passing, key=standing)[:MOST_WAITING]
+        self._waiting[rung] = sorted(set(here) - passing, key=sort_key)[:MOST_WAITING]
         return [Decision(t, rung, t in passing) for t in here if t not in self._waiting[rung]]
 
     def one_in(self, rung: int) -> int:
@@ -64,18 +68,23 @@ class Forecast(Scheduler):
 
     def _is_hopeless(self, curve: list[float]) -> bool:
         """Behind the leader's curve, and short of it even if each doubling gains as much again."""
-        if len(curve) < 2 or curve[-1] >= self._leader[: len(curve)][-1]:
+        epochs = len(curve)
+        leader_then = self._leader[min(epochs, len(self._leader)) - 1]
+        if epochs < 2 or curve[-1] >= leader_then:
             return False
-        pace = curve[-1] - curve[len(curve) // 2 - 1]
-        return curve[-1] + pace * math.log2(self._last / len(curve)) < self._leader[-1]
+        last_doubling = curve[-1] - curve[epochs // 2 - 1]
+        doublings_left = math.log2(self.search.max_epochs / epochs)
+        return curve[-1] + last_doubling * doublings_left < self._leader[-1]
 
-    def _contends(self, curve: list[float]) -> bool:
-        """It leads, or is so close that its fewer epochs may be all that it lacks."""
-        if len(starts := self._all[0]) < _FEWEST or self._is_hopeless(curve):
+    def _passes_by_lead(self, curve: list[float]) -> bool:
+        """It leads, or would if each curve got `bonus * (first rung's epoch / its epochs)**2`."""
+        first_rung = self._all[0]
+        if len(first_rung) < _FEWEST or self._is_hopeless(curve):
             return False
-        doubt = _DOUBT * (starts[len(starts) // 2][0] - starts[0][0])
+        best, median = -first_rung[0][0], -first_rung[len(first_rung) // 2][0]
+        bonus = _BONUS * (best - median)
 
-        def promise(curve: list[float]) -> float:
-            return curve[-1] + doubt * (self._rung_epochs[0] / len(curve)) ** 2
+        def with_bonus(curve: list[float]) -> float:
+            return curve[-1] + bonus * (self.rung_epochs[0] / len(curve)) ** 2
 
-        return curve is self._leader or promise(curve) > promise(self._leader)
+        return curve is self._leader or with_bonus(curve) > with_bonus(self._leader)

@@ -6,7 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from cluster.config.schema import Search
+from cluster.search.schedulers.runners_up import PromotesRunnersUp
 from cluster.search.schedulers.scheduler import Decision, Scheduler
 
 MOST_WAITING = 6  # at each rung, under promotion
@@ -21,8 +24,10 @@ class Stopping(Scheduler):
 
     def report(self, trial: int, rung: int, gain: float) -> list[Decision]:
         earlier = self._gains[rung]
-        continues = not earlier or gain >= _quantile(earlier, 1 - 1 / self.reduction)
-        insort(earlier, gain)
+        # As Ray's ASHAScheduler computes it, so that ties fall the same way.
+        percentile = (1 - 1 / self.reduction) * 100
+        continues = not earlier or bool(gain >= np.percentile(earlier, percentile))
+        earlier.append(gain)
         return [Decision(trial, rung, continues)]
 
     def survivors(self, trials: int) -> list[float]:
@@ -35,21 +40,12 @@ class Stopping(Scheduler):
         return counts[1:]
 
 
-def _quantile(ordered: list[float], share: float) -> float:
-    """NumPy's linear quantile, with its rounding, so that ties fall as they do in Ray."""
-    position = (len(ordered) - 1) * (share * 100 / 100)
-    low, high = ordered[math.floor(position)], ordered[math.ceil(position)]
-    weight = position % 1
-    return high - (high - low) * (1 - weight) if weight >= 0.5 else low + (high - low) * weight
-
-
-class Promotion(Scheduler):
+class Promotion(PromotesRunnersUp):
     """ASHA as published (Li et al., arXiv 1810.05934): wait until among the best at the rung."""
-
-    has_runners_up = True
 
     def __init__(self, search: Search) -> None:
         super().__init__(search)
+        # At each rung, (-gain, trial) in order, so that the best comes first.
         self._all: dict[int, list[tuple[float, int]]] = defaultdict(list)
         self._waiting: dict[int, list[tuple[float, int]]] = defaultdict(list)
 
@@ -110,7 +106,7 @@ class Hyperband(Scheduler):
         if not bracket.live or any(trial not in bracket.gains for trial in bracket.live):
             return []
         bracket.places = math.ceil(bracket.places / self.reduction)
-        best = set(sorted(bracket.live, key=bracket.gains.__getitem__)[-bracket.places :])
+        best = set(sorted(bracket.live, key=lambda t: bracket.gains[t])[-bracket.places :])
         decisions = [Decision(trial, bracket.rung, trial in best) for trial in bracket.live]
         bracket.live = [trial for trial in bracket.live if trial in best]
         bracket.rung += 1

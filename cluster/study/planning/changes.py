@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from cluster.config import loading, writing
-from cluster.config.schema import Config
-from cluster.search.schedulers.table import rung_epochs
+from cluster.config.schema import Config, without_folder
+from cluster.search.schedulers.scheduler import rung_epochs
 from cluster.store.directory import Store
 from cluster.store.records import DataSummary, Findings, Run, any_score
 from cluster.study.observer import Observer
@@ -53,7 +53,7 @@ def _identity(config: Config, data: DataSummary | None) -> dict[str, str]:
         "objective": f"{config.objective.mode} {config.objective.metric}",
         "seed": config.seed,
         "fast_path": str(config.fast_path).lower(),
-        "search.scheduler": search.scheduler,
+        "search.scheduler": without_folder(search.scheduler),
         "search.max_epochs": search.max_epochs,
         "search.repeats": search.repeats,
     }

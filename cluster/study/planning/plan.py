@@ -16,7 +16,8 @@ from cluster.config.space import builtin
 from cluster.config.space.conditions import Params, Space
 from cluster.config.space.domains import Range
 from cluster.config.space.grid import Grid, branches_of
-from cluster.search.schedulers.table import expected_survivors, rung_epochs
+from cluster.search.schedulers.estimate import expected_survivors
+from cluster.search.schedulers.scheduler import rung_epochs
 from cluster.store.directory import Store
 from cluster.store.records import DataSummary, Findings, Run
 from cluster.study.observer import Observer
@@ -105,6 +106,8 @@ def make_plan(config: Config, launcher: Launcher, observer: Observer, download: 
         _require_no_scheduler(config, observer)
     config = changes.with_findings(config, findings)
     space = _space(task, findings.declared, is_new=last is None)
+    if config.search.has_user_classes:
+        _check_user_classes(config, findings)
     if data and task.is_keras_model and "cutout" not in findings.declared:
         builtin.require_cutout_fits(config.space, data.shape.image)
     trials = _trial_cap(task, space, findings)
@@ -169,6 +172,11 @@ def _findings(task: Task, last: Run | None, best: str, progress: Progress) -> Fi
         keras=task.is_keras_model,
     )
     return findings
+
+
+def _check_user_classes(config: Config, findings: Findings) -> None:
+    target, env = "cluster.backends.user_classes:check", {"CUDA_VISIBLE_DEVICES": ""}
+    processes.call(target, config, findings.declared, env=env, log=lambda line: None)
 
 
 def _require_no_scheduler(config: Config, observer: Observer) -> None:

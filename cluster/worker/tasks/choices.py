@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from cluster.config.space.conditions import Params
 from cluster.config.space.domains import Domain
-from cluster.search.samplers.sampler import draw
+from cluster.search.samplers.random import draw
 from cluster.store.records import Run, Trial
 from trainables.models.shared_parameters import LOOP
 

@@ -7,7 +7,7 @@ from cluster.config.space.conditions import Space
 from cluster.config.space.domains import Domain, identity
 from cluster.config.space.grid import Grid, branches_of
 from cluster.search.samplers.coding import decode, encode
-from cluster.search.samplers.sampler import draw
+from cluster.search.samplers.random import draw
 from trainables.errors import InputError
 from trainables.models.table import MODELS
 

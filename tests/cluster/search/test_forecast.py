@@ -1,4 +1,4 @@
-"""The default scheduler's verdicts, and what the default sampler makes of a curve."""
+"""The default scheduler's decisions, and what the default sampler makes of a curve."""
 
 import random
 from types import SimpleNamespace
@@ -11,7 +11,7 @@ from cluster.config.space.conditions import Space
 from cluster.config.space.domains import Range
 from cluster.search.samplers import forest
 from cluster.search.schedulers.forecast import MOST_WAITING, Forecast
-from cluster.search.schedulers.table import rung_epochs
+from cluster.search.schedulers.scheduler import rung_epochs
 from scripts.simulation.clock import replay
 from scripts.simulation.ours import Ours
 from tests.support import KilledError, assert_toy_curves
@@ -21,7 +21,7 @@ POOR = [[0.1]] * 8
 
 
 def heard(*curves):
-    """The last verdict on each trial, when each in turn trains its whole curve."""
+    """The last decision on each trial, when each in turn trains its whole curve."""
     rules, rungs, last = Forecast(SEARCH), rung_epochs(SEARCH), {}
     for trial, curve in enumerate(curves):
         for epoch, gain in enumerate(curve, 1):
@@ -70,7 +70,7 @@ def replayed(curves, workers):
     ours, rest = Ours(table, 0, {"trials": len(curves), "sampler": "random"}), iter(curves)
     ours._rows = SimpleNamespace(curve_for=lambda point: next(rest))
     replay(ours, workers, 10_000, 0, 0)
-    return list(ours._dispatcher._trials.values())
+    return list(ours._dispatcher.trials.values())
 
 
 @pytest.mark.parametrize("seed", range(60))

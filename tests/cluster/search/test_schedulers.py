@@ -1,4 +1,4 @@
-"""Our rules against their definitions, and against Ray's schedulers on the same results."""
+"""Our schedulers against their definitions, and against Ray's on the same results."""
 
 import random
 
@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cluster.backends.ray_tune.schedulers import RayAsha, RayHyperband, _top
+from cluster.backends.ray_tune.schedulers import RayAsha, RayHyperband, max_t_of
 from cluster.config.schema import Search
+from cluster.search.schedulers.estimate import expected_survivors
 from cluster.search.schedulers.halving import MOST_WAITING, Hyperband, Promotion, Stopping
-from cluster.search.schedulers.table import expected_survivors, rung_epochs
+from cluster.search.schedulers.scheduler import rung_epochs
 
 shapes = st.tuples(st.integers(1, 3), st.integers(3, 30), st.integers(2, 4))
 
@@ -20,7 +21,7 @@ def search(scheduler, shape):
 
 
 def play(rules, trials, seed, mishaps=0.1):
-    """Trials reach their rungs in a random order, with ties. Returns each step's verdicts."""
+    """Trials reach their rungs in a random order, with ties. Returns each step's decisions."""
     dice, ready, cohort, story = random.Random(seed), [], 0, []
     while len(ready) < trials:
         members = range(len(ready), min(trials, len(ready) + rules.cohort_size(cohort)))
@@ -58,7 +59,7 @@ def test_brackets_have_the_sizes_that_ray_gives_them(shape):
     from ray.tune.schedulers import HyperBandScheduler
 
     rules = Hyperband(search("hyperband", shape))
-    theirs = HyperBandScheduler(max_t=_top(rules), reduction_factor=rules.reduction)
+    theirs = HyperBandScheduler(max_t=max_t_of(rules), reduction_factor=rules.reduction)
     assert theirs._s_max_1 == rules.rungs + 1
     for cohort in range(rules.rungs + 1):
         assert theirs._get_n0(cohort) == rules.cohort_size(cohort)
