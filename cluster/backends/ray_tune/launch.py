@@ -2,9 +2,10 @@
 
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from cluster.backends.capacity import Node
+from cluster.backends.ray_tune import callback_transfer
 from cluster.errors import StudyError
 from cluster.processes import Child, Log, call, start, start_early
 from cluster.processes.spawning import scratch_root
@@ -40,13 +41,37 @@ def warm_up(env: Mapping[str, str]) -> None:
     start_early(_SEARCH, _environment(None, env))
 
 
-def launch(job: Job, address: str | None, env: Mapping[str, str], log: Log) -> Child:
+class TuneProcess:
+    """The child process that runs Tune. Its result updates the caller's callbacks."""
+
+    def __init__(self, child: Child, callbacks: Sequence[object]) -> None:
+        self._child, self._callbacks = child, callbacks
+
+    def done(self, timeout: float = 0) -> bool:
+        return self._child.done(timeout)
+
+    def result(self) -> None:
+        states, error = self._child.result()
+        for callback, state in zip(self._callbacks, states, strict=True):
+            callback_transfer.restore(callback, state)
+        if error:
+            raise error
+
+    def close(self) -> None:
+        self._child.close()
+
+
+def launch(
+    job: Job, address: str | None, env: Mapping[str, str], log: Log, callbacks: Sequence[object]
+) -> TuneProcess:
     if not address and len(os.fsencode(scratch_root())) > _LONGEST_ROOT:
         raise StudyError(
             f"{scratch_root()} leaves no room for the names of Ray's sockets; "
             f"set RAY_TMPDIR to a path of at most {_LONGEST_ROOT} characters"
         )
-    return start(_SEARCH, _environment(address, env), log).call(job, address)
+    packed = callback_transfer.pack(callbacks) if callbacks else None
+    child = start(_SEARCH, _environment(address, env), log)
+    return TuneProcess(child.call(job, address, packed), callbacks)
 
 
 def survey(address: str) -> tuple[list[Node], list[tuple[Node, str, str]]]:

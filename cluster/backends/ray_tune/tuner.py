@@ -1,10 +1,13 @@
-"""Runs a study's trials with Ray Tune's `Tuner`."""
+"""Runs a study's trials with Ray Tune's `Tuner`.
 
-import math
+A Tune trial is one of ours from when it starts or resumes until it pauses or ends. So a trial that
+pauses becomes several Tune trials of the same name, and Tune never holds a checkpoint.
+"""
+
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,10 @@ from ray.tune.search import Searcher
 
 from cluster.backends.coordinator import Coordinator
 from cluster.backends.ray_tune import local, nodes
+from cluster.backends.ray_tune.callback_transfer import PackedCallbacks, State, state_of
+from cluster.backends.ray_tune.callbacks import UserCallbacks
+from cluster.backends.ray_tune.control import SearchEnded, Unsaved, ending_the_search
+from cluster.backends.ray_tune.results import PROBLEM, trial_name, trial_number
 from cluster.backends.ray_tune.schedulers import RAY_SCHEDULERS
 from cluster.backends.ray_tune.worker import Worker
 from cluster.errors import StudyError
@@ -38,129 +45,166 @@ _AWS = (
 _PASSED_ON = ("KERAS_BACKEND", "RAY_CHDIR_TO_TRIAL_DIR", *(f"AWS_{name}" for name in _AWS))
 
 
-class _Over(BaseException):
-    """Leaves `Tuner.fit` at once, with the error if there is one.
-
-    Tune would wrap an Exception, and at a normal end it writes and reads back files for every
-    trial, which nothing here uses.
-    """
-
-
-@contextmanager
-def _ending_the_search() -> Iterator[None]:
-    try:
-        yield
-    except StudyError as error:
-        raise _Over(error) from error
-
-
-class _Unsaved:
-    def __getstate__(self) -> dict[str, Any]:
-        """Tuner pickles its parts for `Tuner.restore`. Ours are rebuilt from the store instead."""
-        return {}
-
-
-class _Stints(_Unsaved, Searcher):
-    """Each Tune trial is one stint: a trial of ours, from where it is until it pauses or ends."""
+class _Searcher(Unsaved, Searcher):
+    """Gives Tune the next trial to train, new or resumed. Its config is its parameters."""
 
     def __init__(self, coordinator: Coordinator, room: Callable[[], int]) -> None:
         super().__init__()
         self._coordinator, self._room = coordinator, room
-        self._open: dict[str, int] = {}
+        self.numbers: dict[str, int] = {}  # of the open trials, by Tune's id
 
     def suggest(self, trial_id: str) -> Any:
         # Choosing only when a worker is free gives the sampler the most to go on.
-        with _ending_the_search():
-            if len(self._open) >= self._room():
+        with ending_the_search():
+            if len(self.numbers) >= self._room():
                 return None
             if self._coordinator.is_over():
-                raise _Over(None)
+                raise SearchEnded
             number = self._coordinator.next_trial()
         if number is None:
             return None
-        self._open[trial_id] = number
-        return {"trial": number}
+        self.numbers[trial_id] = number
+        return self._coordinator.trials[number].params
+
+    def folder_name(self, trial_id: str) -> str:
+        number = self.numbers[trial_id]
+        first_epoch = len(self._coordinator.trials[number].epochs) + 1
+        return f"{trial_name(number)}_from_epoch_{first_epoch:04}"
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        number = self._open.pop(trial_id)
+        number = self.numbers.pop(trial_id)
         if error:
-            with _ending_the_search():
+            with ending_the_search():
                 self._coordinator.requeue(number)
 
 
-class _Decisions(_Unsaved, FIFOScheduler):
-    """Carries out the rungs' verdicts."""
+class _TrialScheduler(Unsaved, FIFOScheduler):
+    """Reports each epoch to the coordinator, and has Tune continue or stop as that decides."""
 
     def __init__(self, coordinator: Coordinator) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._coordinator = coordinator
-        self._pending: dict[Trial, float] = {}
+        self._pending_since: dict[Trial, float] = {}  # oldest first
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        self._pending[trial] = time.monotonic()
+        self._pending_since[trial] = time.monotonic()
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
-        """The stint that gets a free actor, in place of the one that was starting for it.
+        """The trial that gets a free actor, in place of the one that was starting for it.
 
         That is the newest, or with short trials no second actor would ever finish starting. But
         one that has waited long is waiting for a node, and may be holding up its bracket.
         """
-        self._pending = {t: at for t, at in self._pending.items() if t.status == Trial.PENDING}
-        oldest, since = next(iter(self._pending.items()), (None, math.inf))
-        overdue = time.monotonic() - since > _STARTING_SECONDS
-        return oldest if overdue else next(reversed(self._pending), None)
+        pending = {t: at for t, at in self._pending_since.items() if t.status == Trial.PENDING}
+        self._pending_since = pending
+        if not pending:
+            return None
+        oldest, newest = next(iter(pending)), next(reversed(pending))
+        return oldest if time.monotonic() - pending[oldest] > _STARTING_SECONDS else newest
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        with _ending_the_search():
-            if result["problem"]:
-                raise StudyError(result["problem"])
-            continues = self._coordinator.report(trial.config["trial"])
+        with ending_the_search():
+            if PROBLEM in result:
+                raise StudyError(result[PROBLEM])
+            continues = self._coordinator.report(result["trial"])
+        params = self._coordinator.trials[result["trial"]].params
+        if trial.config != params:  # a builder's are known only once it has built
+            trial.set_config(dict(params))
+            trial.evaluated_params = dict(params)
         return TrialScheduler.CONTINUE if continues else TrialScheduler.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
-        with _ending_the_search():
-            self._coordinator.worker_died(trial.config["trial"])
+        with ending_the_search():
+            self._coordinator.worker_died(trial_number(str(trial)))
 
 
-def _start(job: Job, run: Run, address: str | None, env: dict[str, str]) -> Callable[[], int]:
+def search(
+    job: Job, address: str | None, packed: PackedCallbacks | None
+) -> tuple[list[State], StudyError | None]:
+    """Returns the callbacks' state, which the caller wants after an error too, and any error."""
+    callbacks = packed.unpack() if packed else []
+    error = None
+    try:
+        _search(job, address, callbacks)
+    except StudyError as raised:
+        error = raised
+    return [state_of(callback) for callback in callbacks], error
+
+
+def _search(job: Job, address: str | None, callbacks: list[tune.Callback]) -> None:
+    store = Store(job.location)
+    run = store.run(job.run)
+    coordinator = Coordinator(store, run, RAY_SCHEDULERS)
+    if not callbacks:
+        _fit(_tuner(job, run, address, coordinator, []))
+        return
+    user_callbacks = UserCallbacks(callbacks, coordinator, store.files, run.number)
+    tuner = _tuner(job, run, address, coordinator, [user_callbacks])
+    try:
+        _fit(tuner)
+    except StudyError:
+        with suppress(StudyError):  # the first error is the one to report
+            user_callbacks.end()
+        raise
+    user_callbacks.end()
+
+
+def _fit(tuner: tune.Tuner) -> None:
+    try:
+        tuner.fit()
+    except SearchEnded as ended:
+        if ended.error:
+            raise ended.error from None
+    else:
+        raise StudyError("Ray Tune stopped before the search was over")
+
+
+def _start_ray(job: Job, run: Run, address: str | None, env: dict[str, str]) -> Callable[[], int]:
     """Returns a function that gives the number of trials to keep open."""
     if address is None:
         local.start(run)
         return lambda: run.workers
     nodes.connect(address)
-    watch = nodes.ClusterMonitor(job, run.config.resources.cpus, env)
-    return lambda: min(watch.room(), run.config.resources.workers or run.trials)
+    monitor = nodes.ClusterMonitor(job, run.config.resources.cpus, env)
+    return lambda: min(monitor.room(), run.config.resources.workers or run.trials)
 
 
-def search(job: Job, address: str | None) -> None:
-    store = Store(job.location)
-    run = store.run(job.run)
-    coordinator = Coordinator(store, run, RAY_SCHEDULERS)
+def _tuner(
+    job: Job,
+    run: Run,
+    address: str | None,
+    coordinator: Coordinator,
+    callbacks: list[tune.Callback],
+) -> tune.Tuner:
     directory, scratch = str(Path.cwd()), os.environ["TUNEFLEET_SCRATCH"]
     os.chdir(scratch)  # Ray puts this directory on each worker's import path
     env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-    room = _start(job, run, address, env)
+    searcher = _Searcher(coordinator, _start_ray(job, run, address, env))
+
+    # Not methods, since Tune would deep-copy their object for each trial.
+    def name(trial: Trial) -> str:
+        return trial_name(searcher.numbers[trial.trial_id])
+
+    def folder(trial: Trial) -> str:
+        return searcher.folder_name(trial.trial_id)
+
     worker = tune.with_parameters(Worker, job=job, directory=directory, env=env)
-    tuner = tune.Tuner(
+    return tune.Tuner(
         tune.with_resources(worker, {"cpu": run.config.resources.cpus, "gpu": run.gpus}),
         tune_config=tune.TuneConfig(
-            search_alg=_Stints(coordinator, room),
-            scheduler=_Decisions(coordinator),
+            search_alg=searcher,
+            scheduler=_TrialScheduler(coordinator),
             num_samples=-1,
             reuse_actors=True,
+            trial_name_creator=name,
+            trial_dirname_creator=folder,
         ),
         run_config=tune.RunConfig(
             name="tune",
             storage_path=scratch,
             failure_config=tune.FailureConfig(max_failures=RETRIES),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            callbacks=callbacks,
             verbose=0,
         ),
     )
-    try:
-        tuner.fit()
-    except _Over as over:
-        if error := over.args[0]:
-            raise error from None
-    else:
-        raise StudyError("Ray Tune stopped before the search was over")

@@ -6,8 +6,10 @@ from typing import Any
 
 from ray import tune
 
+from cluster.backends.ray_tune.results import PROBLEM, result_of, trial_number
 from cluster.errors import StudyError
 from cluster.store.directory import SupersededError
+from cluster.store.records import Trial
 from cluster.worker.context import Job, WorkerContext
 from cluster.worker.runner import TrialRunner
 from trainables.hardware import collect_garbage_rarely
@@ -28,20 +30,27 @@ class Worker(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._number: int = new_config["trial"]
+        self._number = trial_number(self.trial_name)
         self._runner: TrialRunner | None = None
         return True
 
     def step(self) -> dict[str, Any]:
         try:
-            self._context = self._context or WorkerContext(self._job)
-            is_first = self._runner is None
-            self._runner = self._runner or TrialRunner(self._context, self._number)
-            # Time may have run out while this stint waited for a node, so ask before training.
-            if not (is_first and self._context.config.search.time_limit):
-                self._runner.step()
+            trial = self._train_epoch()
         except SupersededError:
             self._runner = None
+            return {"trial": self._number, "epoch": 0}
         except StudyError as error:
-            return {"problem": str(error)}
-        return {"problem": None}
+            return {PROBLEM: str(error)}
+        self.config = trial.params  # Tune adds this to the result, and a builder may change it
+        return result_of(trial)
+
+    def _train_epoch(self) -> Trial:
+        self._context = self._context or WorkerContext(self._job)
+        if self._runner is None:
+            self._runner = TrialRunner(self._context, self._number)
+            # Time may have run out while the trial waited for a node, so report before training.
+            if self._context.config.search.time_limit:
+                return self._runner.trial
+        self._runner.step()
+        return self._runner.trial

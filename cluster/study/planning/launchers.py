@@ -1,5 +1,6 @@
 """Where a run's trials train: on this machine, on a Ray cluster, or on a chief's workers."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -7,6 +8,7 @@ from cluster.backends import capacity
 from cluster.backends.capacity import Node
 from cluster.backends.keras_tuner import launch as keras_tuner
 from cluster.backends.keras_tuner.endpoint import Endpoint
+from cluster.backends.ray_tune import callback_transfer
 from cluster.backends.ray_tune import launch as ray_tune
 from cluster.config.schema import DEFAULT_TRIALS, Config
 from cluster.processes import Log, share_keras
@@ -20,16 +22,31 @@ from trainables.hardware import ANY_GPU, best_precision, visible_gpus
 
 
 class Running(Protocol):
+    """A backend's processes, while they search."""
+
     def done(self, timeout: float = 0) -> bool: ...
     def result(self) -> Any: ...
     def close(self) -> None: ...
 
 
 class Launcher:
-    """This machine."""
+    """Starts the backend on this machine. Its subclasses start it elsewhere."""
 
     is_remote = False
     note = ""
+
+    def __init__(self, callbacks: Sequence[object] = ()) -> None:
+        self._callbacks = callbacks
+
+    def check_callbacks(self, config: Config) -> None:
+        if not self._callbacks:
+            return
+        if config.backend != "ray":
+            raise InputError(
+                f"callbacks: Ray Tune calls them, but backend is {config.backend}; "
+                "set backend: ray, or follow the study with an observer"
+            )
+        callback_transfer.pack(self._callbacks)
 
     def shares(self, config: Config, shape: DataShape | None) -> Shares:
         return machine.share_out(config, shape)
@@ -50,7 +67,7 @@ class Launcher:
     def launch(self, job: Job, config: Config, shares: Shares, log: Log) -> Running:
         if config.backend == "keras_tuner":
             return keras_tuner.LocalFleet(job, shares.slots(), log)
-        return ray_tune.launch(job, None, _for_local_ray(config, shares), log)
+        return ray_tune.launch(job, None, _for_local_ray(config, shares), log, self._callbacks)
 
 
 def _for_local_ray(config: Config, shares: Shares) -> dict[str, str]:
@@ -64,6 +81,7 @@ class ChiefLauncher(Launcher):
     is_remote = True
 
     def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__()
         endpoint.require_safe_to_serve()
         self._endpoint, self.note = endpoint, f"waiting for workers on {endpoint.address}"
 
@@ -80,7 +98,8 @@ class ChiefLauncher(Launcher):
 class RayClusterLauncher(Launcher):
     is_remote = True
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, callbacks: Sequence[object] = ()) -> None:
+        super().__init__(callbacks)
         if "://" in address:
             raise InputError(
                 "--address takes auto or HOST:PORT, on a node of the cluster; "
@@ -119,4 +138,4 @@ class RayClusterLauncher(Launcher):
         return ANY_GPU if shares.gpus and "float32" not in found else "float32"
 
     def launch(self, job: Job, config: Config, shares: Shares, log: Log) -> Running:
-        return ray_tune.launch(job, self._address, {}, log)
+        return ray_tune.launch(job, self._address, {}, log, self._callbacks)

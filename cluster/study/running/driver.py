@@ -26,7 +26,7 @@ from cluster.study.running.outcome import Outcome
 from cluster.study.running.run_log import RunLog
 from cluster.worker import sources
 from cluster.worker.context import Job
-from trainables.errors import ExportError
+from trainables.errors import ExportError, InputError
 from trainables.hardware import thread_limits
 
 _SCORER = "cluster.worker.scoring:score_winner"
@@ -39,9 +39,17 @@ def run(
     observer: Observer | None = None,
     *,
     address: str | None = None,
+    callbacks: Sequence[object] | None = None,
 ) -> Outcome:
-    """Run the study, or continue it: on this machine, or on the Ray cluster at `address`."""
-    launcher = RayClusterLauncher(address) if address else Launcher()
+    """Run the study, or continue it: on this machine, or on the Ray cluster at `address`.
+
+    `callbacks` are instances of `ray.tune.Callback`. Copies of them run in Tune's process, and
+    the attributes that can be pickled are copied back at the end.
+    """
+    callbacks = callbacks or []
+    if not isinstance(callbacks, Sequence):
+        raise InputError(f"callbacks: got {callbacks!r}, but it should be a list")
+    launcher = RayClusterLauncher(address, callbacks) if address else Launcher(callbacks)
     return _drive(config, overrides, observer or Observer(), launcher)
 
 
@@ -68,6 +76,7 @@ def _drive(
     launcher: Launcher,
 ) -> Outcome:
     with reading(source, overrides) as config, head_starts():
+        launcher.check_callbacks(config)
         store = Store(config.location)
         seen = store.last_run_number()
         plan = make_plan(config, launcher, observer, download=True)
