@@ -22,12 +22,12 @@ class Hardware:
     threads: int
     gpus: float
     precision: str
-    mirrors: tuple[str, ...] = ()  # TensorFlow's names for its devices, if it has several
+    mirrored_devices: tuple[str, ...] = ()  # TensorFlow's names for its devices, if it has several
     fast_path: bool = True  # whether Keras's own kernels and settings may be replaced
 
     @property
     def on_one_gpu(self) -> bool:
-        return bool(self.gpus) and not self.mirrors
+        return bool(self.gpus) and not self.mirrored_devices
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class Confirmation:
     store: Store
     run: Run
     standings: list[Confirmed]  # best first
-    champions: list[Trial]  # the best seed of each standing that has a score
+    best_seeds: list[Trial]  # the best seed of each standing that has a score
 
     @classmethod
     def of(cls, store: Store, run: Run, trials: list[Trial]) -> "Confirmation":
@@ -100,7 +100,7 @@ def current(study: Store, leader: Trial) -> Confirmation | None:
         trials = trials[: finished.trials] if finished else []
     if all(map(is_settled, trials)) and any(trial.origin == leader.number for trial in trials):
         found = Confirmation.of(store, run, trials)
-        return found if found.champions else None
+        return found if found.best_seeds else None
     return None
 
 

@@ -30,7 +30,7 @@ class Axis:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        ends = self.domain.landmarks()
+        ends = self.domain.representative_values()
         return min(ends), max(ends)
 
     @property
@@ -81,13 +81,13 @@ class Evidence:
     def winner(self) -> tuple[Store, Trial]:
         """The training that `export` takes, and the store that holds it."""
         if self.confirmed:
-            return self.confirmed.store, self.confirmed.champions[0]
+            return self.confirmed.store, self.confirmed.best_seeds[0]
         return self.store, self.scored[0]
 
     @property
     def winning_number(self) -> int:
         _, trial = self.winner
-        return trial.known_as
+        return trial.original_number
 
     @cached_property
     def examined(self) -> Winner | None:

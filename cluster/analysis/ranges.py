@@ -39,7 +39,7 @@ def _new_bound(axis: Axis, upwards: bool) -> float | None:
         nearer = [0, 1, (edge + 1) / 2]
     else:
         nearer = [0, 1, edge / 2]
-    whole = all(isinstance(value, int) for value in domain.landmarks())
+    whole = all(isinstance(value, int) for value in domain.representative_values())
     for candidate in (ideal, *nearer):
         value = round(candidate) if whole else _tidy(candidate, edge)
         past_edge = sign * (value - edge)

@@ -96,5 +96,5 @@ class Coordinator:
         self._leaders = checkpoints.leaders(contenders, self._run.config)
         kept = {trial.number for trial in self._leaders}
         for trial in contenders:
-            if trial.number not in kept and not trial.is_open:
+            if trial.number not in kept and not trial.will_train:
                 checkpoints.discard(self._store, trial, None, self._run.ranking)

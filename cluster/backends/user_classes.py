@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cluster.config.schema import Config, Search, split_reference
-from cluster.config.space.builtin import blaming
+from cluster.config.space.builtin import errors_prefixed
 from cluster.config.space.conditions import Space
 from cluster.config.space.domains import Domain
 from cluster.errors import StudyError
@@ -45,7 +45,7 @@ def check(config: Config, declared: Mapping[str, Domain]) -> None:
 def _load(key: str, path: str, name: str, base: type) -> UserClass:
     file = Path(path)
     reference = f"{file.name}:{name}"
-    with blaming(key):
+    with errors_prefixed(key):
         files = [file.parent / relative for relative in user_code.collect(file)]
         loaded = user_code.load(file, name, files)
         if not (isinstance(loaded, type) and issubclass(loaded, base)):

@@ -37,7 +37,7 @@ def parse_setting(setting: str) -> tuple[str, Any]:
         return key.strip(), text
     if key.strip() in ("search.sampler", "search.scheduler") and _is_unquoted_reference(text):
         return key.strip(), text
-    with builtin.blaming(f"--set {key}"):
+    with builtin.errors_prefixed(f"--set {key}"):
         return key.strip(), yaml_text.parse(text)
 
 

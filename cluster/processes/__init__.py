@@ -6,24 +6,24 @@ its terminal.
 
 from cluster.processes.child import Child, DiedError, Log
 from cluster.processes.starting import (
-    SHARED,
+    TEMPLATE_VARIABLE,
     call,
-    head_starts,
-    share_keras,
+    process_pool,
     start,
     start_early,
-    start_from_shared,
+    start_from_template,
+    with_template,
 )
 
 __all__ = [
-    "SHARED",
+    "TEMPLATE_VARIABLE",
     "Child",
     "DiedError",
     "Log",
     "call",
-    "head_starts",
-    "share_keras",
+    "process_pool",
     "start",
     "start_early",
-    "start_from_shared",
+    "start_from_template",
+    "with_template",
 ]

@@ -11,7 +11,7 @@ from typing import Any
 from cluster.processes.child import Child, Log
 from cluster.processes.forking import Template
 
-SHARED = "TUNEFLEET_TEMPLATE"
+TEMPLATE_VARIABLE = "TUNEFLEET_TEMPLATE"
 
 
 @dataclass
@@ -25,7 +25,7 @@ class _Spare:
 
 @dataclass
 class _Pool:
-    """The processes that one `head_starts` block keeps ready."""
+    """The processes that one `process_pool` block keeps ready."""
 
     template: Template | None = None
     spares: list[_Spare] = field(default_factory=list)
@@ -35,7 +35,7 @@ _current_pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
 
 
 @contextmanager
-def head_starts() -> Iterator[None]:
+def process_pool() -> Iterator[None]:
     """Within this block, children share one import of Keras, and `start_early` works."""
     pool = _Pool()
     token = _current_pool.set(pool)
@@ -76,14 +76,14 @@ def call(target: str, *args: Any, env: Mapping[str, str], log: Log, keras: bool 
         return child.call(*args).result()
 
 
-def share_keras(env: Mapping[str, str]) -> dict[str, str]:
-    """`env` plus the template's address for `start_from_shared`, which is empty if none is safe."""
+def with_template(env: Mapping[str, str]) -> dict[str, str]:
+    """`env` plus the template's address for `start_from_template`, which is empty if none is safe."""
     template = _template_for(env)
-    return {**env, SHARED: template.address if template else ""}
+    return {**env, TEMPLATE_VARIABLE: template.address if template else ""}
 
 
-def start_from_shared(target: str, log: Log) -> Child:
-    return Child(target, {}, log, template=Template(os.environ[SHARED]))
+def start_from_template(target: str, log: Log) -> Child:
+    return Child(target, {}, log, template=Template(os.environ[TEMPLATE_VARIABLE]))
 
 
 def _new(target: str, env: Mapping[str, str], log: Log, keras: bool) -> Child:

@@ -51,7 +51,7 @@ def copy_first_training(
             target.files.write(name_of(copy, epoch), pack(first))
 
 
-def useful(trial: Trial, ranking: Ranking) -> set[str]:
+def needed(trial: Trial, ranking: Ranking) -> set[str]:
     """The checkpoints worth keeping: the best epoch's to export, and the last's to resume from."""
     if trial.status == "failed":  # it may be retried
         trial = trial.but(status="paused")
@@ -63,8 +63,8 @@ def useful(trial: Trial, ranking: Ranking) -> set[str]:
 
 def discard(store: Store, before: Trial, after: Trial | None, ranking: Ranking) -> None:
     """Delete the checkpoints that `before` needed and `after` does not. None needs none."""
-    still_useful = useful(after, ranking) if after else set()
-    for name in useful(before, ranking) - still_useful:
+    still_useful = needed(after, ranking) if after else set()
+    for name in needed(before, ranking) - still_useful:
         store.files.delete(name)
 
 
@@ -74,10 +74,10 @@ def leaders(trials: Iterable[Trial], config: Config) -> list[Trial]:
     return ended[: config.search.keep_checkpoints]
 
 
-def sweep(store: Store, trials: list[Trial], config: Config) -> None:
+def delete_orphans(store: Store, trials: list[Trial], config: Config) -> None:
     """Delete the checkpoints that killed processes left behind. Call it while no worker runs."""
-    kept = [*leaders(trials, config), *(trial for trial in trials if trial.is_open)]
-    wanted = {name for trial in kept for name in useful(trial, Ranking(config.objective))}
+    kept = [*leaders(trials, config), *(trial for trial in trials if trial.will_train)]
+    wanted = {name for trial in kept for name in needed(trial, Ranking(config.objective))}
     for file in store.files.names("checkpoints"):
         name = f"checkpoints/{file}"
         if name not in wanted and name.endswith((".zip", ".partial")):

@@ -31,7 +31,7 @@ class Epoch(Record):
     scored: bool = True  # False if it cannot be the best, as when its objective is not known
 
     @property
-    def of_export(self) -> dict[str, float | None]:
+    def exported_metrics(self) -> dict[str, float | None]:
         """The metrics of the first repeat and fold, which is the one that is exported."""
         return self.each[0] if self.each else self.metrics
 
@@ -61,7 +61,7 @@ class Trial(Record):
         return self.model_copy(update=changes)
 
     @property
-    def known_as(self) -> int:
+    def original_number(self) -> int:
         """Its number in the study that the user ran."""
         return self.number if self.origin is None else self.origin
 
@@ -70,7 +70,7 @@ class Trial(Record):
         return self.status not in ("running", "paused")
 
     @property
-    def is_open(self) -> bool:
+    def will_train(self) -> bool:
         """Whether this run or a later one will train it further."""
         return not self.ended or (self.suspect and self.status == "failed")
 

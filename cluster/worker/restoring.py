@@ -39,7 +39,7 @@ def restore(
         return trainable, None
     if each is None:
         return trainable, f"trained again, it ended before epoch {epoch}"
-    recorded, again = trial.epochs[epoch - 1].of_export, metrics.numbers(each[0])
+    recorded, again = trial.epochs[epoch - 1].exported_metrics, metrics.numbers(each[0])
     for name in (context.config.objective.metric, "val_loss", "loss"):
         was, now = recorded.get(name), again.get(name)
         if was is not None and now is not None and not math.isclose(was, now, rel_tol=1e-3):

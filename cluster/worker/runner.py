@@ -125,7 +125,7 @@ class TrialRunner:
             if any(isinstance(one, metrics.FinalMetrics) for one in reported):
                 earlier = [old.model_copy(update={"scored": False}) for old in earlier]
             after = self._outcome(self.trial.but(epochs=[*earlier, record]), ends)
-            if checkpoints.name_of(after, epoch) not in checkpoints.useful(
+            if checkpoints.name_of(after, epoch) not in checkpoints.needed(
                 after, self._context.run.ranking
             ):
                 return after, None

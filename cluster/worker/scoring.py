@@ -24,7 +24,7 @@ def score_winner(job: Job, trial: Trial, epoch: int) -> Winner:
     cached, (data, *_) = context.data
     with checkpoint(context, trial, epoch) as directory:
         made = context.task.assembled(context, trial, directory)
-        recorded = trial.epochs[epoch - 1].of_export
+        recorded = trial.epochs[epoch - 1].exported_metrics
         require_faithful(context, made, model := made.model, directory, recorded)
     described = anatomy.describe(made.inner, made.encoding, data.validation)
     layers = [Layer(**layer) for layer in described]

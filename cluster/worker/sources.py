@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cluster.config.schema import Config, Data
-from cluster.config.space.builtin import blaming
+from cluster.config.space.builtin import errors_prefixed
 from trainables import user_code
 from trainables.data import cache, finding, splits
 from trainables.data.images import Progress, Source
@@ -19,7 +19,7 @@ def silent(label: str, done: int, total: int) -> None:
 
 
 def find_data(data: Data) -> Source:
-    with blaming("data.path"):
+    with errors_prefixed("data.path"):
         return finding.find(data.dataset, data.path, data.size)
 
 
@@ -28,9 +28,9 @@ def load_data(
 ) -> tuple[cache.Cached, list[splits.SearchData]]:
     """The images, and their division for each fold."""
     source = source or find_data(data)
-    with blaming("data.path" if data.path else "data.dataset"):
+    with errors_prefixed("data.path" if data.path else "data.dataset"):
         cached = cache.fetch(source, progress)
-    with blaming("data"):
+    with errors_prefixed("data"):
         folds = splits.split(cached, splits.Cut(data.validation, data.folds, data.limit, seed))
     return cached, [replace(fold, epochs_per_pass=data.epochs_per_pass) for fold in folds]
 
@@ -44,5 +44,5 @@ def import_named(config: Config, key: str, root: Path, source: Mapping[str, byte
         from trainables.builders.hyperparameters import no_tuners
 
         guard = no_tuners(file.name)
-    with guard, blaming(key):
+    with guard, errors_prefixed(key):
         return user_code.load(file, config.code[1], [root / name for name in source])

@@ -29,13 +29,13 @@ class Split:
         """A copy of the images at these positions."""
         return self._pixels[self.rows[positions]]
 
-    def spread_over_classes(self, count: int) -> Integers:
+    def stratified_positions(self, count: int) -> Integers:
         """The positions of up to this many images, with the classes in their proportions."""
         places = np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)
         return np.sort(np.argsort(self.labels, kind="stable")[places])
 
     def sample(self, count: int) -> "Split":
-        return Split(self._whole, self.rows[self.spread_over_classes(count)])
+        return Split(self._whole, self.rows[self.stratified_positions(count)])
 
     def joined(self, other: "Split") -> "Split":
         return Split(self._whole, np.union1d(self.rows, other.rows))

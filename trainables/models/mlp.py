@@ -60,7 +60,7 @@ def _if_hidden(*declared: Parameter) -> list[Parameter]:
         "batch_norm": {"read_when": hidden},
         "muon_scale": {"read_when": muon},
         "momentum": {"read_when": momentum},
-        "optimizer": {"void_when": only_adam},
+        "optimizer": {"no_effect_when": only_adam},
     }
     return [replace(p, **changes.get(p.name, {})) for p in declared]
 

@@ -36,7 +36,7 @@ class Parameter:
     choices: tuple[str, ...] = ()
     read_when: Condition | None = None
     # When the value has no effect. If that holds in every trial, the text is the config's error.
-    void_when: Condition | None = None
+    no_effect_when: Condition | None = None
     # If `<name>_<n>` sets it for layer n: the parameters whose product is the number of layers.
     layers: tuple[str, ...] = ()
     # Its value is an input of the compiled step, so trials that differ in it can share a step.

@@ -43,11 +43,11 @@ def seed_session(precision: str, seed: int) -> None:
 
 
 def _placed(hardware: Hardware) -> AbstractContextManager[object]:
-    if not hardware.mirrors:
+    if not hardware.mirrored_devices:
         return nullcontext()
     from trainables.training.devices import mirrored
 
-    return mirrored(hardware.mirrors)
+    return mirrored(hardware.mirrored_devices)
 
 
 class _KeepScoredWeights(keras.callbacks.Callback):
@@ -94,7 +94,11 @@ class Engine:
 
     def scope(self) -> AbstractContextManager[object]:
         """Variables made in this block are placed as the model's are."""
-        return self.model.distribute_strategy.scope() if self._hardware.mirrors else nullcontext()
+        return (
+            self.model.distribute_strategy.scope()
+            if self._hardware.mirrored_devices
+            else nullcontext()
+        )
 
     def prepare(self) -> None:
         """Call this after each `compile`. Whether XLA is used is left as that has settled it."""
@@ -114,7 +118,7 @@ class Engine:
     @property
     def _is_tunable(self) -> bool:
         # Several steps for each call break mirrored batches, and `predict_on_batch` under JAX.
-        is_plain = not (self._hardware.mirrors or self.trainer.run_eagerly)
+        is_plain = not (self._hardware.mirrored_devices or self.trainer.run_eagerly)
         return self._fast and ON_TENSORFLOW and is_plain
 
     @property

@@ -51,7 +51,7 @@ class Validator:
     def __init__(self, engine: Engine, recipe: Recipe, images: Split) -> None:
         self._engine, self._recipe, self._split = engine, recipe, images
         fitting = _MOST_BYTES // math.prod(images.take(slice(1)).shape)
-        self._probed = images.spread_over_classes(min(_MOST_IMAGES, max(_FEWEST_IMAGES, fitting)))
+        self._probed = images.stratified_positions(min(_MOST_IMAGES, max(_FEWEST_IMAGES, fitting)))
 
     @property
     def has_views(self) -> bool:

@@ -83,7 +83,9 @@ def _regions(axis: Axis, outcomes: list[tuple[Trial, bool]]) -> Iterator[_Region
                 end = max(ends, key=lambda n: excess[n])
                 splits.append((f"{ordered[end][0]:.3g} {word}", [v for v, _ in ordered[: end + 1]]))
     else:
-        splits = [(str(Choice(values=[value])), [value]) for value in axis.domain.landmarks()]
+        splits = [
+            (str(Choice(values=[value])), [value]) for value in axis.domain.representative_values()
+        ]
     for where, values in splits:
         keys = set(map(identity, values))
         inside = [point for point in points if identity(point[0]) in keys]

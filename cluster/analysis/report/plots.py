@@ -241,7 +241,7 @@ def parallel(evidence: Evidence) -> Figure:
     ends = [(ranking.score(trials[-1]), 0.0), (ranking.score(trials[0]), 1.0)]
     marks = [(len(axes), value, place) for value, place in ends]
     for column, axis in enumerate(axes):
-        values = axis.bounds if axis.is_numeric else axis.domain.landmarks()[:12]
+        values = axis.bounds if axis.is_numeric else axis.domain.representative_values()[:12]
         marks += [(column, value, axis.place(value)) for value in values]
     labels = [
         {"x": x, "y": y, "text": text(value, 14), "showarrow": False, "bgcolor": "#ffffffd0"}

@@ -11,7 +11,7 @@ from ray._private.node import Node
 
 from cluster.backends.ray_tune import worker_proxy
 from cluster.errors import StudyError
-from cluster.processes import SHARED
+from cluster.processes import TEMPLATE_VARIABLE
 from cluster.store.records import Run
 from trainables.patching import replaced
 
@@ -54,6 +54,6 @@ def start(run: Run) -> None:
             include_dashboard=False,
             log_to_driver=False,
             object_store_memory=80 * 2**20,  # about Ray's least: images do not pass through it
-            runtime_env=forking if os.environ.get(SHARED) else None,
+            runtime_env=forking if os.environ.get(TEMPLATE_VARIABLE) else None,
             _temp_dir=os.environ["TUNEFLEET_SCRATCH"],
         )

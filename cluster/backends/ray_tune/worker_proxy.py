@@ -1,6 +1,6 @@
 """What a local Ray starts in place of Python for a worker. It has the template fork the real one.
 
-The worker dies with its stand-in, and the stand-in ends with its worker.
+Each of the two processes ends when the other does.
 """
 
 import os
@@ -19,7 +19,7 @@ def run_script(arguments: list[str]) -> None:
 def main() -> None:
     os.environ["RAY_TMPDIR"] = os.environ["TUNEFLEET_SCRATCH"]  # so that a kill leaves nothing
     target = "cluster.backends.ray_tune.worker_proxy:run_script"
-    with processes.start_from_shared(target, partial(print, end="")) as worker:
+    with processes.start_from_template(target, partial(print, end="")) as worker:
         try:
             worker.call(sys.argv[1:]).result()
         except processes.DiedError as error:

@@ -12,7 +12,7 @@ from trainables.models.parameters import Parameter, Parameters
 
 
 @contextmanager
-def blaming(key: str) -> Iterator[None]:
+def errors_prefixed(key: str) -> Iterator[None]:
     """Put the config's key in front of any InputError that the block raises."""
     try:
         yield
@@ -24,12 +24,12 @@ def conform(domains: Mapping[str, Domain], parameters: Parameters) -> dict[str, 
     """The same domains, with each declared parameter's values in its own type and spelling."""
     cleaned = {}
     for name, domain in domains.items():
-        with blaming(f"space.{name}.when"):
+        with errors_prefixed(f"space.{name}.when"):
             when = {
                 parent: [clean(parameters, parent, value) for value in values]
                 for parent, values in domain.when.items()
             }
-        with blaming(f"space.{name}"):
+        with errors_prefixed(f"space.{name}"):
             parameter = parameters.find(name)
             conformed = _conform(domain, parameter) if parameter else domain
         cleaned[name] = conformed.model_copy(update={"when": when})
@@ -51,7 +51,7 @@ def require_known(
 
 
 def require_cutout_fits(domains: Mapping[str, Domain], image: tuple[int, ...]) -> None:
-    side = max(domains["cutout"].landmarks()) if "cutout" in domains else 0
+    side = max(domains["cutout"].representative_values()) if "cutout" in domains else 0
     if side > max(image[:2]):
         raise InputError(
             f"space.cutout: {side} is larger than the {image[1]}x{image[0]} images; lower it"

@@ -129,8 +129,8 @@ class Space:
     def require_reachable(self) -> None:
         """Refuse a parameter that no trial would read, or whose value no trial would get."""
         for name in self.domains:
-            if (found := self.parameters.find(name)) and found.void_when:
-                self._require_effect(name, found.void_when)
+            if (found := self.parameters.find(name)) and found.no_effect_when:
+                self._require_effect(name, found.no_effect_when)
         unreached = {name for name, domain in self.domains.items() if domain.when}
         unreached.update(self.conditions)
         if not unreached:
@@ -156,10 +156,12 @@ class Space:
         return self._branches(switches, self._representative_values, lambda name, value: value)
 
     def _representative_values(self, name: str) -> list[Any]:
-        """Enough values to try every condition: the landmarks, and any that a `when` names."""
+        """Enough values to try every condition: the representative_values, and any that a `when` names."""
         domain = self.domains[name]
         if domain.size is None:
-            return domain.landmarks()
+            return domain.representative_values()
         named = [value for other in self.domains.values() for value in other.when.get(name, [])]
-        positions = {domain.index(value) or 0 for value in [*named, *domain.landmarks()]}
+        positions = {
+            domain.index(value) or 0 for value in [*named, *domain.representative_values()]
+        }
         return [domain.at(position) for position in sorted(positions)]

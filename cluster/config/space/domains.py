@@ -80,7 +80,7 @@ class Choice(_Conditional):
     def value_at(self, place: float) -> Any:
         return _value_by_index(self, place)
 
-    def landmarks(self) -> list[Any]:
+    def representative_values(self) -> list[Any]:
         """A few values that between them show what the parameter can do."""
         return list(self.values)
 
@@ -220,7 +220,7 @@ class Range(_Conditional):
             return _value_by_index(self, place)
         return self.nearest(self._value_at_distance(place * self._distance_from_min(self.max)))
 
-    def landmarks(self) -> list[Any]:
+    def representative_values(self) -> list[Any]:
         if self.size is None:
             return [self.min, (self.min + self.max) / 2, self.max]
         return [self.at(index) for index in sorted({0, self.size // 2, self.size - 1})]
@@ -229,9 +229,9 @@ class Range(_Conditional):
         halfway = math.sqrt(self.min * self.max) if self.log else (self.min + self.max) / 2
         return self.nearest(self.mirrored(halfway))
 
-    def shortfall(self) -> str | None:
+    def unreached_bound(self) -> str | None:
         """A warning if the steps never reach the far bound."""
-        last = self.landmarks()[-1]
+        last = self.representative_values()[-1]
         bound = self.min if self.reverse else self.max
         if not self.step or math.isclose(last, bound):
             return None

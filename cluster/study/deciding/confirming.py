@@ -10,7 +10,7 @@ from cluster.analysis.confirmation import Confirmation, Confirmed
 from cluster.config.schema import MOST_REPEATS, Config, Objective
 from cluster.config.space.conditions import Space
 from cluster.errors import TrialsFailedError
-from cluster.processes import head_starts
+from cluster.processes import process_pool
 from cluster.store.claim import claim
 from cluster.store.directory import Attempt, Store
 from cluster.store.records import Run, Trial
@@ -50,7 +50,7 @@ def confirm(
     changes.require_same_data(run, config, observer)
     launcher = RayClusterLauncher(address) if address else Launcher()
     shares = launcher.shares(config, run.shape)
-    with claim(store), head_starts():
+    with claim(store), process_pool():
         last = store.last_run()
         trials = store.trials(last.since) if last else {}
         wanted = product(
@@ -79,7 +79,7 @@ def confirm(
             for failed in (trial for trial in trials.values() if trial.status == "failed"):
                 attempt = Attempt(store, store.last_run_number(), failed.number)
                 attempt.begin(lambda trial: trial.but(suspect=True))
-            Driver(store, plan, launcher, observer, fresh, _champion).drive()
+            Driver(store, plan, launcher, observer, fresh, _best_seed).drive()
         last = store.require_run()
         trials = store.trials(last.since)
     for trial in (trial for trial in trials.values() if trial.status == "failed"):
@@ -88,10 +88,10 @@ def confirm(
             "Mend the cause, and the same command retries it."
         )
     found = Confirmation.of(store, last, list(trials.values()))
-    if not found.champions:
+    if not found.best_seeds:
         raise TrialsFailedError("no leader has a score on any fresh seed")
-    champion = found.champions[0]
-    examined = store.winner(champion, run.ranking.best_epoch(champion) or 0)
+    best_seed = found.best_seeds[0]
+    examined = store.winner(best_seed, run.ranking.best_epoch(best_seed) or 0)
     return Verdict(
         config.objective,
         found.standings,
@@ -100,8 +100,8 @@ def confirm(
     )
 
 
-def _champion(store: Store, run: Run, trials: list[Trial]) -> Trial | None:
-    return next(iter(Confirmation.of(store, run, trials).champions), None)
+def _best_seed(store: Store, run: Run, trials: list[Trial]) -> Trial | None:
+    return next(iter(Confirmation.of(store, run, trials).best_seeds), None)
 
 
 def _again(leader: Trial, repeat: int, number: int) -> Trial:

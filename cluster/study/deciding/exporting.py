@@ -76,7 +76,9 @@ def export(
         observer.warn(
             f"no further epoch beat epoch {chosen.best_epoch}; the plain export is the better one"
         )
-    searched = next(trial for trial in evidence.scored if trial.number == chosen.trial.known_as)
+    searched = next(
+        trial for trial in evidence.scored if trial.number == chosen.trial.original_number
+    )
     result = Result.of(searched, evidence.run.ranking)
     about = _about(evidence, result, exported, made, training)
     text = json.dumps(about, indent=2, ensure_ascii=False)
@@ -103,7 +105,7 @@ def _write(exported: StoredTrial, config: Config, target: Path, saved_model: boo
 
 
 def _metrics(exported: StoredTrial) -> dict[str, float | None]:
-    metrics = exported.trial.epochs[exported.best_epoch - 1].of_export
+    metrics = exported.trial.epochs[exported.best_epoch - 1].exported_metrics
     if not exported.run.is_refit:
         return metrics
     # The validation images have been trained on, so their scores would flatter.
@@ -145,7 +147,7 @@ def _chosen(evidence: Evidence, rank: int, observer: Observer) -> StoredTrial:
     """The confirmed trials come first, in their confirmed order."""
     order, confirmed = [], evidence.confirmed
     if confirmed:
-        order = [(confirmed.store, confirmed.run, trial) for trial in confirmed.champions]
+        order = [(confirmed.store, confirmed.run, trial) for trial in confirmed.best_seeds]
     elif confirmation.store_of(evidence.store).exists():
         observer.warn(
             "the confirmation is unfinished or lacks the present leader, so it is not used"

@@ -94,7 +94,7 @@ def _prepare_trial(store: Store, run: Run, chosen: StoredTrial, done: int) -> No
         return
     # The epochs that it starts from are no candidates for the export.
     epochs = [
-        epoch.model_copy(update={"scored": False, "metrics": epoch.of_export, "each": []})
+        epoch.model_copy(update={"scored": False, "metrics": epoch.exported_metrics, "each": []})
         for epoch in chosen.trial.epochs[:done]
     ]
     trial = chosen.trial.but(**blank, number=0, epochs=epochs, passed=done)

@@ -11,7 +11,7 @@ from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.backends.ray_tune import callback_transfer
 from cluster.backends.ray_tune import launch as ray_tune
 from cluster.config.schema import DEFAULT_TRIALS, Config
-from cluster.processes import Log, share_keras
+from cluster.processes import Log, with_template
 from cluster.study.planning import machine
 from cluster.study.planning.machine import Shares
 from cluster.worker.context import Job
@@ -72,7 +72,7 @@ class Launcher:
 
 def _for_local_ray(config: Config, shares: Shares) -> dict[str, str]:
     env = shares.environment()
-    return share_keras(env) if task_of(config).is_keras_model else env
+    return with_template(env) if task_of(config).is_keras_model else env
 
 
 class ChiefLauncher(Launcher):

@@ -64,7 +64,7 @@ class Plan:
 @contextmanager
 def reading(source: ConfigSource, overrides: Mapping[str, Any] | None) -> Iterator[Config]:
     """Gives the config, and puts its name on any error in the block."""
-    with builtin.blaming("config" if isinstance(source, Mapping) else str(source)):
+    with builtin.errors_prefixed("config" if isinstance(source, Mapping) else str(source)):
         yield loading.load(source if isinstance(source, Mapping) else Path(source), overrides or {})
 
 
@@ -79,7 +79,7 @@ def check(
 
 
 def make_plan(config: Config, launcher: Launcher, observer: Observer, download: bool) -> Plan:
-    with builtin.blaming("storage"):
+    with builtin.errors_prefixed("storage"):
         store = Store(config.location)
         last = _last_run(store)
     task = task_of(config)
@@ -219,7 +219,7 @@ def _warnings(config: Config, trials: int) -> Iterator[str]:
     if len(config.search.initial) > trials:
         yield f"search.initial: only the first {trials} fit in search.trials"
     for name, domain in config.space.items():
-        if isinstance(domain, Range) and (shortfall := domain.shortfall()):
+        if isinstance(domain, Range) and (shortfall := domain.unreached_bound()):
             yield f"space.{name}: {shortfall}"
 
 

@@ -17,7 +17,7 @@ def given_points(config: Config, space: Space) -> list[Params]:
     for index, given in enumerate(config.search.initial):
         point = {}
         for name, value in given.items():
-            with builtin.blaming(f"search.initial.{index}.{name}"):
+            with builtin.errors_prefixed(f"search.initial.{index}.{name}"):
                 if name not in space.domains:
                     raise InputError(f"it is not in the space; {suggestion(name, space.domains)}")
                 point[name] = builtin.clean(space.parameters, name, value)
@@ -32,7 +32,7 @@ def given_points(config: Config, space: Space) -> list[Params]:
 
 def warm_points(location: str, space: Space, trials: int) -> list[Params]:
     """The old leaders, moved into this space. They leave half the trials for new points."""
-    with builtin.blaming("search.warm_start"):
+    with builtin.errors_prefixed("search.warm_start"):
         store = Store(location)
         run = store.require_run()
         order = run.ranking.best_first(store.trials(run.since).values())
@@ -54,7 +54,9 @@ def _active(space: Space, point: Params) -> Params:
     """The values that a trial could read, with the other parameters at one end or the other."""
 
     def completed(end: int) -> Params:
-        return space.choose(lambda name: point.get(name, space.domains[name].landmarks()[end]))
+        return space.choose(
+            lambda name: point.get(name, space.domains[name].representative_values()[end])
+        )
 
     readable = completed(0) | completed(-1)
     return {name: value for name, value in point.items() if name in readable}

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from cluster.analysis.progress import ProgressReader
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.errors import StudyError, TrialsFailedError
-from cluster.processes import head_starts, start, start_early
+from cluster.processes import process_pool, start, start_early
 from cluster.store import checkpoints, images
 from cluster.store.claim import claim, this_driver
 from cluster.store.directory import Attempt, Store
@@ -75,7 +75,7 @@ def _drive(
     observer: Observer,
     launcher: Launcher,
 ) -> Outcome:
-    with reading(source, overrides) as config, head_starts():
+    with reading(source, overrides) as config, process_pool():
         launcher.check_callbacks(config)
         store = Store(config.location)
         seen = store.last_run_number()
@@ -142,11 +142,11 @@ class Driver:
         ending: Literal["finished", "interrupted", "failed"] = "interrupted"
         try:
             trials = self._search()
-            checkpoints.sweep(self._store, list(trials.values()), self._run.config)
+            checkpoints.delete_orphans(self._store, list(trials.values()), self._run.config)
             images.delete_shared_images(self._store)
             for trial in (trial for trial in trials.values() if trial.warning):
                 self._observer.warn(
-                    f"trial {trial.known_as} could not resume from a checkpoint, and "
+                    f"trial {trial.original_number} could not resume from a checkpoint, and "
                     f"{trial.warning}; its later epochs follow from that second training"
                 )
             self._score_winner(trials)

@@ -11,7 +11,7 @@ from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.backends.keras_tuner.launch import Assignment, NoChiefError, Workers
 from cluster.config.schema import MOST_TRIALS
 from cluster.errors import StudyError
-from cluster.processes import head_starts
+from cluster.processes import process_pool
 from cluster.store.directory import Store
 from cluster.study.observer import Observer
 from cluster.study.planning import changes, machine
@@ -62,7 +62,7 @@ def worker(
         observer.note(f"joining the chief at {endpoint.address} with {shares.workers} worker(s)")
         log = RunLog(store.files, f"worker-{socket.gethostname()}-{os.getpid()}-{int(time.time())}")
         with (
-            head_starts(),
+            process_pool(),
             closing(log),
             closing(Workers(assignment, shares.slots(), log)) as workers,
         ):

@@ -50,7 +50,7 @@ class BuilderTask(KerasTask):
         from trainables.builders.recipe import as_hypermodel
 
         named = sources.import_named(self.config, self.key, root, source)
-        with builtin.blaming(self.key):
+        with builtin.errors_prefixed(self.key):
             return as_hypermodel(named)
 
     def check(self, precision: str, earlier: Findings | None) -> Findings:

@@ -106,8 +106,12 @@ class Explorer:
         found = []
         for name, home in self._homes.items():
             domain = home.domains[name]
-            if name not in self._config.space and isinstance(domain, Range) and domain.shortfall():
-                found.append(f"{name}: {domain.shortfall()}")
+            if (
+                name not in self._config.space
+                and isinstance(domain, Range)
+                and domain.unreached_bound()
+            ):
+                found.append(f"{name}: {domain.unreached_bound()}")
             if not self._trusted and name != "batch_size" and self._is_idle(name):
                 found.append(
                     f"{name} changes neither the model nor its optimizer; use it or remove it"
@@ -144,7 +148,7 @@ class Explorer:
         return compared
 
     def _variants(self, build: Build, name: str) -> list[Build]:
-        others = [v for v in build.domains[name].landmarks() if v != build.values[name]]
+        others = [v for v in build.domains[name].representative_values() if v != build.values[name]]
         return [self._build(build.given | {name: value}) for value in others]
 
     def _build(self, given: Params) -> Build:
@@ -185,7 +189,9 @@ class Explorer:
                 build.declared[name] = self._gridded(DOMAIN.validate_python(declaration))
             domain = build.domains[name] = space.get(name) or build.declared[name]
             wanted = build.given.get(name, default)
-            build.values[name] = wanted if domain.holds(wanted) else domain.landmarks()[0]
+            build.values[name] = (
+                wanted if domain.holds(wanted) else domain.representative_values()[0]
+            )
             return build.values[name]
 
         hp = AskingHyperParameters(choose, space)

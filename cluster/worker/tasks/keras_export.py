@@ -31,7 +31,9 @@ def write(
         reloaded = files.write_saved_model(made.model, request.target)
     else:
         reloaded, custom_objects = files.write_keras(made.model, request.target, context.user_files)
-    recorded = {} if context.run.is_refit else request.trial.epochs[request.epoch - 1].of_export
+    recorded = (
+        {} if context.run.is_refit else request.trial.epochs[request.epoch - 1].exported_metrics
+    )
     require_faithful(context, made, reloaded, checkpoint, recorded)
     accuracy = None
     if request.scores_test_split and context.data and context.data[0].test_images:
@@ -70,5 +72,5 @@ def _probe_without_outputs(context: WorkerContext, made: Assembled) -> Probe:
             0, 256, (16, *made.model.input_shape[1:]), np.uint8
         )
         return Probe(noise, predict(made.model, noise), math.nan)
-    outputs, rows = predict(made.model, split.images), split.spread_over_classes(32)
+    outputs, rows = predict(made.model, split.images), split.stratified_positions(32)
     return Probe(split.take(rows), outputs[rows], float(np.mean(outputs.argmax(1) == split.labels)))

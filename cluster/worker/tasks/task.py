@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from cluster.config.schema import Config
-from cluster.config.space.builtin import blaming
+from cluster.config.space.builtin import errors_prefixed
 from cluster.config.space.conditions import Space
 from cluster.config.space.domains import Domain
 from cluster.store.records import Findings, Run, Trial
@@ -69,7 +69,7 @@ class Task(ABC):
         if not self.config.code:
             return Path(), {}
         file = Path(self.config.code[0])
-        with blaming(self.key):
+        with errors_prefixed(self.key):
             return file.parent, user_code.collect(file)
 
     def load_code(self, root: Path, source: Mapping[str, bytes], shape: DataShape | None) -> Any:

@@ -132,7 +132,7 @@ def test_a_region_that_diverges_is_found_and_cut_off(tmp_path, name, diverges):
     location = write(tmp_path, curve, 28, space=SPACE | {"optimizer": ["sgd", "adam", "rmsprop"]})
     (found,) = study.diagnoses(location).found
     assert found.headline.startswith(f"Trials diverge where {name} is ")
-    assert not any(map(diverges, suggested(location).space[name].landmarks()))
+    assert not any(map(diverges, suggested(location).space[name].representative_values()))
 
 
 def test_scattered_divergence_is_given_no_region(tmp_path):

@@ -145,4 +145,7 @@ def test_a_setting_that_would_change_no_trial_is_refused(entries, error):
 )
 def test_a_setting_that_changes_some_trials_is_searched(entries):
     (space := mlp_space(entries)).require_reachable()
-    assert space.choose(lambda name: space.domains[name].landmarks()[-1]).keys() == entries.keys()
+    assert (
+        space.choose(lambda name: space.domains[name].representative_values()[-1]).keys()
+        == entries.keys()
+    )

@@ -25,7 +25,7 @@ def ask(name, *args, lines=None, **env):
 
 
 def test_children_share_an_import_but_nothing_else_and_outlive_the_template():
-    with processes.head_starts():
+    with processes.process_pool():
         first, second = ask("describe"), ask("describe", COLOUR="blue")
         assert first["parent"] == second["parent"] != os.getpid()
         assert (first["colour"], second["colour"]) == ("red", "blue")
@@ -52,7 +52,7 @@ def test_children_share_an_import_but_nothing_else_and_outlive_the_template():
 def test_a_child_starts_afresh_if_the_template_dies_while_importing(tmp_path):
     crash = "import os, sys\nif '--template' in sys.argv: os.abort()"
     (tmp_path / "keras.py").write_text(crash)
-    with processes.head_starts(), pytest.raises(DiedError, match="exited with 3"):
+    with processes.process_pool(), pytest.raises(DiedError, match="exited with 3"):
         ask("die", 3, PYTHONPATH=f"{tmp_path}:{ENV['PYTHONPATH']}")
 
 
@@ -62,24 +62,26 @@ def test_a_scratch_folder_may_be_too_long_for_a_socket_but_must_exist(tmp_path, 
     with pytest.raises(StudyError, match="set RAY_TMPDIR"):
         ask("die", 3)
     folder.mkdir()
-    with processes.head_starts(), pytest.raises(DiedError, match="exited with 3"):
+    with processes.process_pool(), pytest.raises(DiedError, match="exited with 3"):
         ask("die", 3, PYTHONPATH=f"{tmp_path}:{ENV['PYTHONPATH']}")
     assert not any(folder.iterdir())
 
 
 def test_only_children_without_a_gpu_are_forked():
-    with processes.head_starts():
-        assert not processes.share_keras({"CUDA_VISIBLE_DEVICES": "0"})[processes.SHARED]
-        assert not processes.share_keras({})[processes.SHARED]
+    with processes.process_pool():
+        assert not processes.with_template({"CUDA_VISIBLE_DEVICES": "0"})[
+            processes.TEMPLATE_VARIABLE
+        ]
+        assert not processes.with_template({})[processes.TEMPLATE_VARIABLE]
 
 
 def test_leaving_does_not_wait_for_an_import_and_leaves_nothing(tmp_path):
     (tmp_path / "keras.py").write_text("import time; time.sleep(60_000)")
     before = psutil.Process().children()
-    with processes.head_starts():
+    with processes.process_pool():
         env = ENV | {"PYTHONPATH": str(tmp_path)}
         processes.start_early("probes:describe", env, keras=True)
-        address = Path(processes.share_keras(env)[processes.SHARED])
+        address = Path(processes.with_template(env)[processes.TEMPLATE_VARIABLE])
         assert address.parent.stat().st_mode & 0o077 == 0
     assert set(psutil.Process().children()) <= set(before)
     assert not address.parent.exists()

@@ -55,7 +55,7 @@ def _augmenting_key(rehearsal: Rehearsal) -> str | None:
     config = rehearsal.config
     for name in augment.OFF:
         is_ours = name in config.space and name not in rehearsal.explorer.declared
-        if is_ours and any(config.space[name].landmarks()):
+        if is_ours and any(config.space[name].representative_values()):
             return name
     return "data.epochs_per_pass" if _cuts_passes(rehearsal) else None
 

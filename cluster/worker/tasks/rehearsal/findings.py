@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 from cluster.config.schema import Config
-from cluster.config.space.builtin import blaming
+from cluster.config.space.builtin import errors_prefixed
 from cluster.store.records import Findings
 from cluster.worker.tasks.exploration import Explorer, has_schedule
 from cluster.worker.tasks.rehearsal.calling_fit import settle_calls
@@ -100,7 +100,7 @@ def _first_that_trains(
 def _settle_fit(rehearsal: Rehearsal, trained: FitOverride, warnings: list[str]) -> Rehearsal:
     seen = trained.stint.observed
     if not seen.uses_keras_fit:
-        with blaming("model"):
+        with errors_prefixed("model"):
             fit_arguments.require_batch_size_used(trained.stint.recipe)
     if seen.reads_checkpoint:
         warnings.append(f"{RETRAINS} fit reads a ModelCheckpoint's file")
