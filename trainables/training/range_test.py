@@ -23,11 +23,11 @@ def sweep(classifier: Classifier, steps: int | None) -> list[tuple[float, float]
     if not trainer.compiled:
         raise InputError("model: lr-find needs a model that build has compiled")
     trainer.steps_per_execution = 1
-    dial = optimizers.rate_of(trainer.optimizer)
+    learning_rate = optimizers.rate_of(trainer.optimizer)
     epochs = map(classifier.batches, count(1))
     batches = (epoch[index] for epoch in epochs for index in range(len(epoch)))
     for rate, batch in zip(rates, batches, strict=False):
-        dial.assign(rate)
+        learning_rate.assign(rate)
         trainer.reset_metrics()
         loss = float(trainer.train_on_batch(*batch, return_dict=True)["loss"])
         if not math.isfinite(loss):

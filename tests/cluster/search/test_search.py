@@ -70,7 +70,9 @@ def test_the_leader_of_a_tiny_study_trains_to_the_end(quick, scheduler):
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3])
-def test_workers_that_would_idle_at_the_end_train_the_runners_up(quick, workers):
+def test_workers_that_would_idle_at_the_end_train_the_runners_up(quick, workers, monkeypatch):
+    # The choice goes by the epochs' seconds, which on a busy machine would differ.
+    monkeypatch.setattr("cluster.worker.runner.time", SimpleNamespace(time=count().__next__))
     search = {"sampler": "random", "scheduler": "asha_promotion", "trials": 6, "reduction": 9}
     quick.configure(space=FINE | {"seconds": 0.02}, search=search, resources={"workers": workers})
     results = sorted(quick.run().results, key=lambda result: -result.params["x"])
