@@ -77,7 +77,7 @@ def call(target: str, *args: Any, env: Mapping[str, str], log: Log, keras: bool 
 
 
 def with_template(env: Mapping[str, str]) -> dict[str, str]:
-    """`env` plus the template's address for `start_from_template`, which is empty if none is safe."""
+    """`env` plus the template's address for `start_from_template`; empty if no fork is safe."""
     template = _template_for(env)
     return {**env, TEMPLATE_VARIABLE: template.address if template else ""}
 

@@ -41,14 +41,12 @@ def unpack(store: Store, trial: Trial, epoch: int, directory: Path) -> bool:
     return intact
 
 
-def copy_first_training(
-    source: Store, trial: Trial, target: Store, copy: Trial, epoch: int
-) -> None:
-    """Give `copy` the checkpoint of the trial's first repeat and fold, if that is intact."""
+def first_training(store: Store, trial: Trial, epoch: int) -> bytes | None:
+    """A checkpoint of the trial's first repeat and fold alone; None if there is no intact one."""
     with tempfile.TemporaryDirectory() as scratch:
-        if unpack(source, trial, epoch, Path(scratch)):
-            first = places(Path(scratch), max(1, len(trial.epochs[epoch - 1].each)))[0]
-            target.files.write(name_of(copy, epoch), pack(first))
+        if not unpack(store, trial, epoch, Path(scratch)):
+            return None
+        return pack(places(Path(scratch), max(1, len(trial.epochs[epoch - 1].each)))[0])
 
 
 def needed(trial: Trial, ranking: Ranking) -> set[str]:

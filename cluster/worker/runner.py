@@ -148,7 +148,9 @@ class TrialRunner:
 
     def _outcome(self, trial: Trial, ends: bool) -> Trial:
         last, epoch = trial.epochs[-1], len(trial.epochs)
-        for name in ("loss", "val_loss", self._config.objective.metric):
+        # An export's further training can pass over an epoch whose validation went wrong.
+        validated = () if self._context.run.further else ("val_loss", self._config.objective.metric)
+        for name in ("loss", *validated):
             if last.metrics.get(name, 0) is None:
                 return trial.but(
                     status="diverged", reason=f"{name} was not finite in epoch {epoch}"

@@ -1,12 +1,21 @@
-"""Trains a study's only trial to its end, without a backend. It runs in a child process."""
+"""Trains one trial without a backend, for an export. It runs in a child process."""
 
+from cluster.store import checkpoints
+from cluster.store.records import Trial
 from cluster.worker.context import Job, WorkerContext
+from cluster.worker.restoring import checkpoint
 from cluster.worker.runner import TrialRunner
 
 PROGRESS = "tunefleet-epoch "  # begins each line of output that gives the epochs done
 
 
+def rebuilt_checkpoint(job: Job, trial: Trial, epoch: int) -> bytes:
+    with checkpoint(WorkerContext(job), trial, epoch) as directory:
+        return checkpoints.pack(directory)
+
+
 def train(job: Job) -> None:
+    """Train a study's only trial to its end."""
     runner = TrialRunner(WorkerContext(job), 0)
     while not runner.trial.ended:
         runner.step()

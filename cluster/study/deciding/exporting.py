@@ -68,10 +68,13 @@ def export(
         changes.require_same_data(evidence.run, config, observer)
         count = more_epochs or epochs or chosen.best_epoch
         source = trained_further(chosen, config, refit, count, observer)
-    with source as exported:
-        made = _write(exported, config, target, saved_model)
-        if examined := exported.store.winner(exported.trial, exported.best_epoch):
-            made = replace(made, test_accuracy=examined.test_accuracy)
+    try:
+        with source as exported:
+            made = _write(exported, config, target, saved_model)
+    except ExportError as error:
+        raise StudyError(f"nothing was written: {error}") from error
+    if training == "search" and (examined := chosen.store.winner(chosen.trial, chosen.best_epoch)):
+        made = replace(made, test_accuracy=examined.test_accuracy)
     if more_epochs and _gain(exported) < _gain(chosen):
         observer.warn(
             f"no further epoch beat epoch {chosen.best_epoch}; the plain export is the better one"
@@ -91,16 +94,9 @@ def _write(exported: StoredTrial, config: Config, target: Path, saved_model: boo
     run, trial = exported.run, exported.trial
     job = Job(exported.store.files.location, run.number, config.data_path)
     env = thread_limits(config.resources.cpus) | {"CUDA_VISIBLE_DEVICES": ""}
-    try:
-        with destinations.staged(target) as path:
-            request = ExportRequest(
-                trial, exported.best_epoch, path, saved_model, bool(run.further)
-            )
-            made: ExportResult = processes.call(
-                _EXPORTER, job, request, env=env, log=lambda line: None
-            )
-    except ExportError as error:
-        raise StudyError(f"nothing was written: {error}") from error
+    with destinations.staged(target) as path:
+        request = ExportRequest(trial, exported.best_epoch, path, saved_model, bool(run.further))
+        made: ExportResult = processes.call(_EXPORTER, job, request, env=env, log=lambda line: None)
     return made
 
 

@@ -5,6 +5,7 @@ study stays as it was.
 """
 
 import hashlib
+import math
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,9 @@ from cluster.study.planning import machine
 from cluster.worker.context import Job
 from cluster.worker.solo import PROGRESS
 from trainables.data.cache import cache_root
+
+_REBUILDER = "cluster.worker.solo:rebuilt_checkpoint"
+_READY = {"status": "paused", "reason": None, "traceback": None, "worker": None, "warning": None}
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ def trained_further(
     """A refit trains anew for `epochs`. Otherwise they follow the chosen trial's best epoch."""
     done = 0 if refit else chosen.best_epoch
     checkpoint = checkpoints.name_of(chosen.trial, chosen.best_epoch)
-    key = repr((chosen.run.started, checkpoint, refit, epochs))
+    key = repr((chosen.store.run(chosen.run.since).started, checkpoint, refit, epochs))
     folder = cache_root() / "further-training" / hashlib.sha256(key.encode()).hexdigest()[:20]
     store, shares = Store(str(folder)), machine.share_out(config, chosen.run.shape)
 
@@ -52,14 +56,17 @@ def trained_further(
 
     with claim(store):
         run = _start_run(store, chosen, config, refit, done + epochs, shares.gpus)
-        _prepare_trial(store, run, chosen, done)
+        if store.trial(0, run.since) is None:
+            _add_trial(store, run, chosen, done, config, shares)
+        Attempt(store, run.number, 0).begin(_retried)
         job = Job(str(folder), run.number, config.data_path, shares.gpus)
         processes.call("cluster.worker.solo:train", job, env=shares.slots()[0], log=follow)
         trial = store.trials(run.since)[0]
-        if trial.status != "completed":
-            raise StudyError(f"training {trial.status}, so nothing was written: {trial.reason}")
-        if len(trial.epochs) <= done:
-            raise StudyError(f"this trial's fit has no epoch after epoch {done}")
+        if trial.status == "failed":  # the folder stays, so that a retry loses no epoch
+            raise StudyError(f"training failed, so nothing was written: {trial.reason}")
+        if problem := _why_unusable(StoredTrial(store, run, trial), done):
+            shutil.rmtree(folder, ignore_errors=True)
+            raise StudyError(f"{problem}, so nothing was written")
         yield StoredTrial(store, run, trial)
     shutil.rmtree(folder, ignore_errors=True)
 
@@ -67,7 +74,13 @@ def trained_further(
 def _start_run(
     store: Store, chosen: StoredTrial, config: Config, refit: bool, last_epoch: int, gpus: float
 ) -> Run:
-    search = {"scheduler": "none", "repeats": 1, "time_limit": None, "max_epochs": last_epoch}
+    search = {
+        "scheduler": "none",
+        "repeats": 1,
+        "time_limit": None,
+        "epoch_timeout": None,
+        "max_epochs": last_epoch,
+    }
     history = [epoch.metrics for epoch in chosen.trial.epochs]
     changed = {"search": config.search.model_copy(update=search), "resources": config.resources}
     run = chosen.run.model_copy(
@@ -86,18 +99,37 @@ def _start_run(
     return run
 
 
-def _prepare_trial(store: Store, run: Run, chosen: StoredTrial, done: int) -> None:
-    blank = {"status": "paused", "reason": None, "traceback": None, "worker": None, "warning": None}
-    if earlier := store.trial(0, run.since):
-        if earlier.status == "failed":  # its cause may have been mended
-            Attempt(store, run.number, 0).begin(lambda trial: trial.but(**blank))
-        return
+def _add_trial(
+    store: Store, run: Run, chosen: StoredTrial, done: int, config: Config, shares: machine.Shares
+) -> None:
     # The epochs that it starts from are no candidates for the export.
     epochs = [
         epoch.model_copy(update={"scored": False, "metrics": epoch.exported_metrics, "each": []})
         for epoch in chosen.trial.epochs[:done]
     ]
-    trial = chosen.trial.but(**blank, number=0, epochs=epochs, passed=done)
+    trial = chosen.trial.but(**_READY, number=0, epochs=epochs, passed=done)
     if done:
-        checkpoints.copy_first_training(chosen.store, chosen.trial, store, trial, done)
+        content = checkpoints.first_training(chosen.store, chosen.trial, done)
+        if content is None:  # trained again in its own study, since here the schedule is longer
+            job = Job(chosen.store.files.location, chosen.run.number, config.data_path, shares.gpus)
+            content = processes.call(
+                _REBUILDER, job, chosen.trial, done, env=shares.slots()[0], log=lambda line: None
+            )
+        store.files.write(checkpoints.name_of(trial, done), content)
     store.add_trial(run.number, trial)
+
+
+def _retried(trial: Trial) -> Trial:
+    """The cause of a failure may have been mended since."""
+    return trial.but(**_READY) if trial.status == "failed" else trial
+
+
+def _why_unusable(trained: StoredTrial, done: int) -> str | None:
+    trial, ranking = trained.trial, trained.run.ranking
+    if trial.status == "diverged":
+        return f"training diverged in epoch {len(trial.epochs)}"
+    if len(trial.epochs) <= done:
+        return f"this trial's fit has no epoch after epoch {done}"
+    if max(ranking.gains(trial)) == -math.inf:
+        return f"{ranking.objective.metric} was not finite in any epoch that could be exported"
+    return None

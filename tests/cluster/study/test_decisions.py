@@ -186,6 +186,28 @@ def test_further_training_survives_a_kill_and_trains_no_epoch_again(trained, mon
     assert not list((cache_root() / "further-training").iterdir())
 
 
+def test_more_epochs_start_from_the_trial_as_it_was_even_without_its_checkpoint(trained):
+    kept = study.export("runs/s", "kept.keras", more_epochs=2).about
+    shutil.rmtree(trained.study / "checkpoints")
+    assert study.export("runs/s", "rebuilt.keras", more_epochs=2).about == kept
+
+
+def test_further_training_has_no_time_limit_and_passes_over_a_bad_validation(quick):
+    (quick.folder / "slow.py").write_text(
+        "import time\nfrom toy import Toy\n"
+        "class Slow(Toy):\n"
+        "    def train_epoch(self, epoch):\n"
+        "        time.sleep(1.2 * (epoch == 3))\n"
+        "        val_loss = float('inf' if epoch == 3 else 1)\n"
+        "        return super().train_epoch(epoch) | {'val_loss': val_loss}\n"
+    )
+    quick.configure(
+        trainable="slow.py:Slow", search={"trials": 1, "max_epochs": 2, "epoch_timeout": 1}
+    )
+    quick.run()
+    assert study.export("runs/s", "out", more_epochs=2).about["epoch"] == 4
+
+
 @pytest.fixture
 def varied(quick):
     space = {
