@@ -107,6 +107,9 @@ class Net(keras.Model):
         super().__init__(**kwargs)
         self.hidden, self.head = layers.Dense(width, "relu"), layers.Dense(10)
 
+    def get_config(self):
+        return super().get_config() | {"width": self.hidden.units}
+
     def call(self, x):
         return self.head(self.hidden(ops.reshape(x, (-1, 64)) / 127.5 - 1))
 

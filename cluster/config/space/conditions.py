@@ -156,7 +156,7 @@ class Space:
         return self._branches(switches, self._representative_values, lambda name, value: value)
 
     def _representative_values(self, name: str) -> list[Any]:
-        """Enough values to try every condition: representative ones, and any that a `when` names."""
+        """Enough values to try every condition: typical ones, and any that a `when` names."""
         domain = self.domains[name]
         if domain.size is None:
             return domain.representative_values()
