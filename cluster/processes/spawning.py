@@ -1,6 +1,7 @@
 """Starts a fresh interpreter in a session of its own, and kills all that a session holds."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -71,8 +72,9 @@ def kill_session(leader: int) -> None:
         alive.discard(psutil.Process())
         if not alive:
             return
-        # Parents first, or they would log their children's deaths as faults.
-        for process in sorted(alive, key=lambda process: process.pid):
-            with suppress(psutil.Error):
-                process.kill()
+        # All are stopped first, or one could log another's death as a fault.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for process in sorted(alive, key=lambda process: process.pid):
+                with suppress(psutil.Error):
+                    process.send_signal(number)
         time.sleep(0.02)

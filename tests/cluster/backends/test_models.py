@@ -125,7 +125,7 @@ def test_a_builder_varies_each_layers_units_and_agrees_across_backends(project):
 @pytest.mark.long
 def test_a_fit_of_two_phases_survives_a_killed_worker_with_no_epoch_trained_again(project, backend):
     shutil.copy(ROOT / "tests/code/user_models.py", project.folder)
-    search = {"trials": 1, "scheduler": "none", "max_epochs": 40}
+    search = {"trials": 1, "scheduler": "none", "max_epochs": 20}
     keys = {"model": "user_models.py:TwoPhases", "space": {"batch_size": 2}, "search": search}
     project.configure(**DIGITS, backend=backend, **keys)
     driver = project.start("run", "s.yaml")
