@@ -64,7 +64,8 @@ class ArrayBatches(Batches):
         self._arrays = arrays
 
     def between(self, start: int, stop: int) -> Batch:
-        return rows_of(self._arrays, slice(start, stop))
+        # A copy: TensorFlow may take a view's memory as it is, and then compute in place on it.
+        return rows_of(self._arrays, np.arange(start, min(stop, self.count)))
 
 
 class EpochBatches(Batches):

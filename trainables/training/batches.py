@@ -76,7 +76,8 @@ class Encoding:
         if self.binary:
             return labels[:, None].astype(np.float32)
         if self.one_hot is None:
-            return labels[:, None] if self.column else labels
+            # A copy, since TensorFlow may compute in place on the memory that it is fed.
+            return np.array(labels[:, None] if self.column else labels)
         hot = labels[:, None] == np.arange(self.one_hot)
         return np.asarray(hot * (1 - smoothing) + smoothing / self.one_hot, np.float32)
 

@@ -10,7 +10,7 @@ import pytest
 from cluster import study
 from cluster.study import InputError
 from tests.support import DIGITS, ROOT, KilledError
-from trainables.builders.array_batches import Augmentation, EpochBatches
+from trainables.builders.array_batches import ArrayBatches, Augmentation, EpochBatches
 from trainables.training.batches import Encoding, mixed_order
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -107,6 +107,14 @@ def test_the_batches_of_one_call_vary_by_epoch_and_keep_their_labels():
         epochs.append((images[np.argsort(labels)], labels.tolist()))
     np.testing.assert_array_equal(epochs[0][0], epochs[1][0][:, :, ::-1])
     assert epochs[0][1] != epochs[1][1]
+
+
+def test_a_batch_never_shares_memory_with_the_arrays_since_tensorflow_may_write_in_it():
+    arrays = (np.ones((10, 4), np.float32), np.eye(10, dtype=np.float32))
+    for batches in (ArrayBatches(arrays, 4), EpochBatches(arrays, 4, 0, False, None, 1)):
+        whole = batches.between(0, 100)
+        assert not any(map(np.shares_memory, whole, arrays))
+        np.testing.assert_array_equal(whole[1], arrays[1])
 
 
 def test_images_sorted_by_class_are_mixed_so_that_validation_split_sees_every_class():
