@@ -20,6 +20,7 @@ from cluster.study.deciding.outputs import scored_evidence
 from cluster.study.observer import Observer
 from cluster.study.planning import changes
 from cluster.worker.context import Job
+from cluster.worker.tasks.table import task_of
 from cluster.worker.tasks.task import ExportRequest, ExportResult
 from trainables.credentials import without_login
 from trainables.errors import ExportError, InputError
@@ -69,7 +70,7 @@ def export(
         count = more_epochs or epochs or chosen.best_epoch
         source = trained_further(chosen, config, refit, count, observer)
     try:
-        with source as exported:
+        with processes.process_pool(), source as exported:  # to import Keras once
             made = _write(exported, config, target, saved_model)
     except ExportError as error:
         raise StudyError(f"nothing was written: {error}") from error
@@ -96,7 +97,10 @@ def _write(exported: StoredTrial, config: Config, target: Path, saved_model: boo
     env = thread_limits(config.resources.cpus) | {"CUDA_VISIBLE_DEVICES": ""}
     with destinations.staged(target) as path:
         request = ExportRequest(trial, exported.best_epoch, path, saved_model, bool(run.further))
-        made: ExportResult = processes.call(_EXPORTER, job, request, env=env, log=lambda line: None)
+        keras = task_of(config).is_keras_model
+        made: ExportResult = processes.call(
+            _EXPORTER, job, request, env=env, log=lambda line: None, keras=keras
+        )
     return made
 
 

@@ -22,6 +22,7 @@ from cluster.study.observer import Observer
 from cluster.study.planning import machine
 from cluster.worker.context import Job
 from cluster.worker.solo import PROGRESS
+from cluster.worker.tasks.table import task_of
 from trainables.data.cache import cache_root
 
 _REBUILDER = "cluster.worker.solo:rebuilt_checkpoint"
@@ -60,7 +61,8 @@ def trained_further(
             _add_trial(store, run, chosen, done, config, shares)
         Attempt(store, run.number, 0).begin(_retried)
         job = Job(str(folder), run.number, config.data_path, shares.gpus)
-        processes.call("cluster.worker.solo:train", job, env=shares.slots()[0], log=follow)
+        env, keras = shares.slots()[0], task_of(config).is_keras_model
+        processes.call("cluster.worker.solo:train", job, env=env, log=follow, keras=keras)
         trial = store.trials(run.since)[0]
         if trial.status == "failed":  # the folder stays, so that a retry loses no epoch
             raise StudyError(f"training failed, so nothing was written: {trial.reason}")
