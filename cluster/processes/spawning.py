@@ -72,8 +72,9 @@ def kill_session(leader: int) -> None:
         alive.discard(psutil.Process())
         if not alive:
             return
-        # All are stopped first, or one could log another's death as a fault.
-        for number in (signal.SIGSTOP, signal.SIGKILL):
+        # Several are stopped first, or one could log another's death as a fault.
+        signals = [signal.SIGSTOP, signal.SIGKILL] if len(alive) > 1 else [signal.SIGKILL]
+        for number in signals:
             for process in sorted(alive, key=lambda process: process.pid):
                 with suppress(psutil.Error):
                     process.send_signal(number)
