@@ -14,6 +14,7 @@ from trainables.builders.traits import BuilderTraits
 from trainables.data.images import DataShape
 
 TrialStatus = Literal["running", "paused", "completed", "stopped", "diverged", "failed"]
+IMBALANCE = 3  # the largest class has at least this many times the images of the smallest
 
 
 class Record(BaseModel):
@@ -99,11 +100,22 @@ def seconds_spent(trials: Iterable[Trial]) -> float:
 
 
 class DataSummary(Record):
+    """With folds, `train` and `validation` are the first fold's. Format 1 ends at `test`."""
+
     fingerprint: str
     shape: DataShape
     train: int
     validation: int
     test: int
+    class_counts: list[int] = []  # of the training images
+    validation_counts: list[list[int]] = []  # for each fold, of each class
+    # The validation images of all folds, with each group and each set of copies counted once.
+    independent_validation: int | None = None
+
+    @property
+    def is_imbalanced(self) -> bool:
+        present = [count for count in self.class_counts if count]
+        return bool(present) and max(present) >= IMBALANCE * min(present)
 
 
 class Findings(Record):

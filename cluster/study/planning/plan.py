@@ -9,6 +9,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cluster import processes
 from cluster.config import loading
 from cluster.config.schema import DEFAULT_TRIALS, MOST_TRIALS, Config
@@ -142,13 +144,18 @@ def _summarise_data(config: Config, progress: Progress, download: bool) -> DataS
     remote = not config.data.path and config.data.dataset != "digits"
     if remote and not download and not cache.holds(sources.find_data(config.data)):
         return None
-    cached, (splits, *_) = sources.load_data(config.data, config.seed, progress)
+    cached, folds = sources.load_data(config.data, config.seed, progress)
+    splits, classes = folds[0], len(cached.shape.class_names)
     return DataSummary(
         fingerprint=cached.fingerprint,
         shape=cached.shape,
         train=len(splits.train),
         validation=len(splits.validation),
         test=cached.test_images,
+        class_counts=np.bincount(splits.train.labels, minlength=classes).tolist(),
+        validation_counts=[
+            np.bincount(fold.validation.labels, minlength=classes).tolist() for fold in folds
+        ],
     )
 
 
