@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from trainables.errors import InputError, suggestion
+from trainables.models import quoted
 
 Values = Mapping[str, Any]
 
@@ -61,6 +62,8 @@ class Parameter:
             if (word := str(value).strip().lower()) in self.choices:
                 return word
             raise InputError(f"{value} is not known; {suggestion(word, self.choices)}")
+        if self.kind in (bool, int, float):
+            value = quoted.boolean(value) if self.kind is bool else quoted.number(value)
         if self.kind is bool and isinstance(value, bool):
             return value
         if self.kind is not bool and self._admits(value):
@@ -69,7 +72,7 @@ class Parameter:
 
     def _admits(self, value: Any) -> bool:
         return (
-            type(value) in (int, float)
+            (type(value) is int or (type(value) is float and math.isfinite(value)))
             and (self.kind is float or value == int(value))
             and (self.least is None or value >= self.least)
             and (self.above is None or value > self.above)
