@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from cluster.config import schema, yaml_text
+from cluster.config import pasted, schema, unquoting, yaml_text
 from cluster.config.schema import Config
 from cluster.config.space import builtin
 from cluster.config.space.domains import Choice, Range
@@ -33,12 +33,14 @@ def parse_setting(setting: str) -> tuple[str, Any]:
     key, equals, text = setting.partition("=")
     if not (equals and key.strip()):
         raise InputError(f"--set {setting}: write key=value, as in search.trials=8")
-    if key.strip() in _TEXT_KEYS and text != "null":  # a path may hold YAML's punctuation
-        return key.strip(), text
-    if key.strip() in ("search.sampler", "search.scheduler") and _is_unquoted_reference(text):
-        return key.strip(), text
+    key = key.strip()
+    is_class = key in ("search.sampler", "search.scheduler") and _is_unquoted_reference(text)
     with builtin.errors_prefixed(f"--set {key}"):
-        return key.strip(), yaml_text.parse(text)
+        pasted.check_word(key, is_key=True)
+        if is_class or (key in _TEXT_KEYS and text != "null"):  # a path may hold YAML's punctuation
+            pasted.check_word(text, is_key=False)
+            return key, text
+        return key, yaml_text.parse(text)
 
 
 def _is_unquoted_reference(text: str) -> bool:
@@ -47,7 +49,19 @@ def _is_unquoted_reference(text: str) -> bool:
 
 
 def load(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
-    raw = _read(source) if isinstance(source, Path) else _plain(source)
+    if not isinstance(source, Path):
+        return _checked(_plain(source), overrides)
+    content = _read(source)
+    raw = _parse(content, source.expanduser().absolute().parent)
+    try:
+        return _checked(raw, overrides)
+    except InputError as error:
+        if cause := yaml_text.pasted_cause(content, str(error)):
+            raise InputError(f"{cause}\n{error}") from error
+        raise
+
+
+def _checked(raw: dict[str, Any], overrides: Mapping[str, Any]) -> Config:
     for key, value in _plain(overrides).items():
         _override(raw, key, value)
     raw = {key: value for key, value in raw.items() if value is not None}  # an emptied section
@@ -66,7 +80,7 @@ def load(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Conf
         raise InputError(_explain(first)) from None
     if config.data and config.data.folds and "validation" in config.data.model_fields_set:
         raise InputError("data.validation: with data.folds, each fold validates in turn; remove it")
-    return _conform(config)
+    return unquoting.references(_conform(config), {})
 
 
 def _plain(mapping: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,15 +91,19 @@ def _plain(mapping: Mapping[str, Any]) -> dict[str, Any]:
     return copy
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> bytes:
     try:
         with path.expanduser().open("rb") as file:
-            raw = yaml_text.parse(file.read(yaml_text.MOST_BYTES + 1))
+            return file.read(yaml_text.MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror}") from error
+
+
+def _parse(content: bytes, folder: Path) -> dict[str, Any]:
+    raw = yaml_text.parse(content, folder)
     if not isinstance(raw, dict):
         raise InputError("expected keys such as name and model; `tunefleet init` writes an example")
-    _anchor_files(raw, path.expanduser().absolute().parent)
+    _anchor_files(raw, folder)
     return raw
 
 

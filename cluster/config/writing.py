@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.representer import SafeRepresenter
 
+from cluster.config import pasted
 from cluster.config.schema import Config, Search
 from cluster.config.space.domains import Choice, Domain
 
@@ -28,8 +30,19 @@ def plain(config: Config) -> dict[str, Any]:
     return keys | {"space": {name: entry(domain) for name, domain in config.space.items()}}
 
 
+class _Representer(SafeRepresenter):
+    def text(self, text: str) -> Any:
+        """Without quotes, a no-break space would be refused as an accident when it is read."""
+        style = '"' if pasted.has_any(text) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Representer.add_representer(str, _Representer.text)
+
+
 def dump(keys: dict[str, Any], comments: Sequence[str] = ()) -> str:
     yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
     yaml.default_flow_style = None
     yaml.width = 4096
     yaml.representer.sort_base_mapping_type_on_output = False

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, events
@@ -10,6 +11,7 @@ from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
+from cluster.config import pasted
 from trainables.errors import InputError
 
 MOST_BYTES = 64 * 1024
@@ -31,19 +33,24 @@ _PlainData.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.constr
 _PlainData.add_constructor("tag:yaml.org,2002:float", _PlainData.finite_float)
 
 
-def parse(text: bytes | str) -> Any:
+def parse(text: bytes | str, folder: Path = Path()) -> Any:
+    """`folder` is where the paths in it start from."""
     if len(text) > MOST_BYTES:
         raise InputError(f"it is over the limit of {MOST_BYTES // 1024} KiB for a config")
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _PlainData
     try:
         _check_shape(text)
+        if pasted.has_any(decoded := _decoded(text)):
+            pasted.check(_events(text), decoded, folder)
         # Through JSON, so that keys are text and an alias shares nothing with its anchor.
         return json.loads(json.dumps(yaml.load(text)))
     except DuplicateKeyError as error:
         key = str(error.problem).split('"')[1]
         raise InputError(f"{_line(error)}: {key} is given twice; keep one") from error
     except MarkedYAMLError as error:
+        if cause := pasted.cause_of_bad_yaml(_decoded(text)):
+            raise InputError(cause) from error
         hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
         raise InputError(f"{_line(error)}: not valid YAML: {error.problem}{hint}") from error
     except ReaderError as error:
@@ -52,6 +59,19 @@ def parse(text: bytes | str) -> Any:
         raise InputError(
             f"it holds more than text, numbers, lists and mappings: {error}"
         ) from error
+
+
+def pasted_cause(text: bytes, message: str) -> str | None:
+    """The line of a pasted character in the value that an error's message is about, if any."""
+    return pasted.cause_of_refusal(_events(text), _decoded(text), message)
+
+
+def _decoded(text: bytes | str) -> str:
+    return text if isinstance(text, str) else text.decode(json.detect_encoding(text), "replace")
+
+
+def _events(text: bytes | str) -> Any:
+    return YAML(typ="safe", pure=True).parse(text)
 
 
 def _line(error: MarkedYAMLError) -> str:
@@ -72,7 +92,7 @@ def _check_shape(text: bytes | str) -> None:
     anchors: dict[str | None, tuple[int, int]] = {}  # values and depth under each anchor
     stack: list[_OpenCollection] = []
     total = 0
-    for event in YAML(typ="safe", pure=True).parse(text):
+    for event in _events(text):
         level = len(stack)
         if isinstance(event, events.CollectionStartEvent):
             anchors[event.anchor] = (MOST_VALUES, 0)  # an alias inside its own anchor is endless

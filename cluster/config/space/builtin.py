@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from cluster.config.space.domains import Choice, Domain
 from trainables.errors import InputError, suggestion
+from trainables.models import quoted
 from trainables.models.parameters import Parameter, Parameters
 
 
@@ -51,7 +52,8 @@ def require_known(
 
 
 def require_cutout_fits(domains: Mapping[str, Domain], image: tuple[int, ...]) -> None:
-    side = max(domains["cutout"].representative_values()) if "cutout" in domains else 0
+    sides = domains["cutout"].representative_values() if "cutout" in domains else [0]
+    side = max(map(quoted.number, sides))
     if side > max(image[:2]):
         raise InputError(
             f"space.cutout: {side} is larger than the {image[1]}x{image[0]} images; lower it"
@@ -60,17 +62,17 @@ def require_cutout_fits(domains: Mapping[str, Domain], image: tuple[int, ...]) -
 
 def _conform(domain: Domain, parameter: Parameter) -> Domain:
     if isinstance(domain, Choice):
-        return _rebuilt(domain, values=[parameter.clean(value) for value in domain.values])
+        return rebuilt(domain, values=[parameter.clean(value) for value in domain.values])
     if parameter.kind not in (int, float):
         raise InputError(f"it is not a number, so give a list from: {parameter.allowed}")
     step = None if domain.step is None else parameter.kind(domain.step)
     if step != domain.step:
         raise InputError(f"step is {domain.step}, but the parameter is a whole number")
     low, high = parameter.clean(domain.min), parameter.clean(domain.max)
-    return _rebuilt(domain, min=low, max=high, step=step)
+    return rebuilt(domain, min=low, max=high, step=step)
 
 
-def _rebuilt(domain: Domain, **changes: Any) -> Domain:
+def rebuilt(domain: Domain, **changes: Any) -> Domain:
     try:
         return domain.model_validate(domain.model_dump() | changes)
     except ValidationError as error:

@@ -2,7 +2,8 @@
 
 import json
 import math
-from typing import Annotated, Any, Self
+from functools import cache
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -12,14 +13,47 @@ from pydantic import (
     Field,
     JsonValue,
     Tag,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
+
+from trainables.models import quoted
+
+
+def _kinds(annotation: Any) -> set[Any]:
+    """The types that a key takes, by itself or in a list."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return set(map(type, parts)) - {str}  # a word such as auto is never taken for a number
+    if origin is Annotated:
+        return _kinds(parts[0])
+    return set().union(*map(_kinds, parts)) if parts else {annotation}
+
+
+@cache
+def _kinds_of_key(section: type[BaseModel], key: str) -> set[Any]:
+    return _kinds(section.model_fields[key].annotation)
+
+
+def _unquoted(value: Any, kinds: set[Any]) -> Any:
+    if isinstance(value, list):
+        return [_unquoted(item, kinds) for item in value]
+    value = quoted.number(value) if kinds & {int, float} else value
+    return quoted.boolean(value) if bool in kinds else value
 
 
 class Section(BaseModel):
     """A part of the config. It refuses unknown keys and values of the wrong type."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _unquote(cls, value: Any, info: ValidationInfo) -> Any:
+        """Where text does not fit, '16' is a number and 'true' a boolean."""
+        kinds = _kinds_of_key(cls, info.field_name or "")
+        return _unquoted(value, kinds) if kinds <= {int, float, bool, type(None)} else value
 
 
 def identity(value: Any) -> str:
