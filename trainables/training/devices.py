@@ -1,6 +1,7 @@
 """Claims GPUs, and mirrors a model over several."""
 
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import tensorflow as tf
@@ -22,5 +23,11 @@ def claim_gpus(memory_share: float | None) -> tuple[str, ...]:
 
 def mirrored(devices: tuple[str, ...]) -> AbstractContextManager[Any]:
     """A model built in this block splits each batch among the devices."""
-    scope: AbstractContextManager[Any] = tf.distribute.MirroredStrategy(list(devices)).scope()
+    scope: AbstractContextManager[Any] = _strategy(devices).scope()
     return scope
+
+
+@cache
+def _strategy(devices: tuple[str, ...]) -> Any:
+    """One for the process: a second cannot nest in the first, and would reuse its collectives."""
+    return tf.distribute.MirroredStrategy(list(devices))
