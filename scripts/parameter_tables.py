@@ -48,9 +48,10 @@ share of the remaining steps that is done.
 
 ## Metrics
 
-These models report `loss`, `accuracy`, `val_loss`, `val_accuracy` and `val_balanced_accuracy`,
-which is the mean of the classes' recalls. The losses are plain cross-entropy, without label
-smoothing or penalties, so that they can be compared between trials.
+These models report `loss`, `accuracy`, `val_loss`, `val_accuracy`, and three
+[scores for imbalanced classes](search.md#imbalanced-classes): `val_balanced_accuracy`,
+`val_macro_f1` and `val_auc`. The losses are plain cross-entropy, without label smoothing,
+penalties or class weights, so that they can be compared between trials.
 """
 
 

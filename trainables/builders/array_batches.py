@@ -96,6 +96,14 @@ class EpochBatches(Batches):
                 how.values, how.image, self._total, random, self._seed, passes + 1
             )
 
+    @property
+    def labels(self) -> Any:
+        """In the order of the arrays. None if the model is given none."""
+        return self._arrays[1] if self._arrays[1:] else None
+
+    def set_sample_weights(self, weights: Any) -> None:
+        self._arrays = (*self._arrays[:2], weights)
+
     def between(self, start: int, stop: int) -> Batch:
         rows = self._order[start:stop]
         x, *rest = rows_of(self._arrays, rows)

@@ -190,6 +190,9 @@ class CalledOnce(Stint):
         if is_news or not self._progress.epochs:
             epoch.metrics = combined(epoch.metrics | result, epoch.validated)
         epoch.metrics, epoch.is_last = result | epoch.metrics, True
+        for name in result.keys() & {"val_auc", "val_macro_f1"} - {objective}:
+            if epoch.metrics[name] == epoch.validated.ours[name]:  # it has its own way to score
+                epoch.metrics[name] = result[name]
         if is_news:
             epoch.metrics = metrics.FinalMetrics(epoch.metrics)
         return epoch

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from trainables.builders import fit_arguments, given_images
+from trainables.builders import fit_arguments, given_images, weighing
 from trainables.builders.called_each_epoch import NeedsOneCallError, require_stateless
 from trainables.builders.recipe import BuilderRecipe
 from trainables.builders.watching import inference_inputs
@@ -25,6 +25,7 @@ _MOST_CALLS = 1000
 class DryFit:
     epochs: int = 0  # that its calls of `model.fit` ask for, together
     needs_one_call: bool = False  # it could not be called once for each epoch
+    has_own_weights: bool = False  # it passes class_weight or sample_weight
     # Whether the objective that it returns is one of Keras's metrics; None if it returns none.
     returns_a_metric: bool | None = None
 
@@ -90,6 +91,7 @@ class _DryRun:
         history.epoch = list(fit_arguments.epochs_of(options))
         history.history = _MadeUpHistory(len(history.epoch), self.shown)
         self.found.epochs += len(history.epoch)
+        self.found.has_own_weights |= weighing.has_own_weights(options)
         try:
             require_stateless(options["callbacks"])
         except NeedsOneCallError:

@@ -13,6 +13,7 @@ from trainables.builders.hyperparameters import AskingHyperParameters
 from trainables.builders.traits import BuilderTraits
 from trainables.data.images import DataShape
 from trainables.errors import InputError
+from trainables.models.class_weight import CLASS_WEIGHT
 from trainables.models.parameters import Values
 from trainables.models.shared_parameters import LOOP
 from trainables.models.table import APPLICATIONS
@@ -65,6 +66,8 @@ class BuilderRecipe(Recipe):
     ) -> None:
         self.hypermodel, self.hp, self.traits = as_hypermodel(builder), hp, traits
         self.metric, self.mode = metric, mode
+        self._class_weight = loop.get("class_weight")  # `build` settles whose it is
+        loop = {**loop, "class_weight": None}
         self.values = {p.name: p.clean(loop.get(p.name, p.default)) for p in LOOP}
         self.overrides_fit = overrides_fit(self.hypermodel)
         self._detects_scaling = traits.detects_scaling and "normalization" not in loop
@@ -80,12 +83,24 @@ class BuilderRecipe(Recipe):
             )
         if "batch_size" in self.hp.values:
             self.values = {**self.values, "batch_size": int(self.hp.values["batch_size"])}
+        self.values = {**self.values, "class_weight": self._class_weight_for_us()}
         _end_in_float32(model)
         encoding = encoding_of(model, shape, self.metric, self.traits.labels)
         if self._detects_scaling:
             found = pixels.normalization_for(model, encoding.image)
             self.values = {**self.values, "normalization": found}
         return model, encoding
+
+    def _class_weight_for_us(self) -> Any:
+        """`lr-find` gives us the builder's own too, since it has not explored the builder."""
+        if "class_weight" in self.hp.values:
+            return "none"
+        try:
+            return CLASS_WEIGHT.clean(self._class_weight)
+        except InputError as error:
+            if self.overrides_fit:  # which may read it
+                return "none"
+            raise InputError(f"space.class_weight: {error}") from error
 
 
 def _end_in_float32(model: keras.Model) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from trainables.builders import fit_arguments
+from trainables.builders import fit_arguments, weighing
 from trainables.builders.array_batches import (
     ArrayBatches,
     Augmentation,
@@ -21,6 +21,7 @@ from trainables.builders.given_images import require_unchanged
 from trainables.errors import InputError
 from trainables.training import augment, weights
 from trainables.training.batches import Batch
+from trainables.training.class_weights import class_weights
 from trainables.training.classifier import combined
 from trainables.training.engine import Engine
 from trainables.training.patience import Guide
@@ -84,6 +85,9 @@ class WatchedFit:
         ):
             self._own_validation = {"x": held_out, "steps": options.get("validation_steps")}
         batches = self._batches(train, size, options, augments)
+        by_class = class_weights(self._recipe.values, self._setup.data)
+        if by_class is not None and "class_weight" not in self._recipe.hp.values:
+            options = weighing.weighed(options, batches, by_class)
         if batches is None:
             options = options | ({"batch_size": size} if train else {})
         else:

@@ -1,5 +1,6 @@
 """The parameters that several models read."""
 
+from trainables.models.class_weight import CLASS_WEIGHT
 from trainables.models.parameters import (
     Condition,
     Parameter,
@@ -10,7 +11,15 @@ from trainables.models.parameters import (
     tapers,
 )
 
-METRICS = ("loss", "accuracy", "val_loss", "val_accuracy", "val_balanced_accuracy")
+METRICS = (
+    "loss",
+    "accuracy",
+    "val_loss",
+    "val_accuracy",
+    "val_balanced_accuracy",
+    "val_macro_f1",
+    "val_auc",
+)
 ACTIVATIONS = ("relu", "leaky_relu", "elu", "selu", "gelu", "silu", "tanh", "sigmoid")
 
 
@@ -43,6 +52,7 @@ LOOP = (
               "Pixels in [0, 1], in [-1, 1], with mean 0 and variance 1 in each channel, or left "
               "in 0-255. Your own model gets none by default if it scales them itself",
               choices=("unit", "symmetric", "standard", "none")),
+    CLASS_WEIGHT,
     Parameter("flip", bool, False, "Mirror each image left to right in every other pass",
               at_runtime=True, capacity=-1),
     Parameter("shift", int, 0, "Move each image by up to this many pixels each way", least=0,

@@ -13,6 +13,7 @@ from trainables.data.images import Integers, Pixels
 from trainables.data.splits import SearchData, Split
 from trainables.models.parameters import Values
 from trainables.training import augment
+from trainables.training.class_weights import class_weights
 
 Batch = tuple[Any, ...]  # images and labels, and perhaps sample weights
 EVALUATION_BATCH = 128
@@ -123,6 +124,7 @@ class TrainingBatches(Batches):
     ) -> None:
         self._split, self._encode, self._planned = data.train, encode, planned
         self._smoothing = values.get("label_smoothing", 0)
+        self._class_weights = class_weights(values, data)
         self.seed, self.epoch = seed, epoch
         count, parts = len(data.train), data.epochs_per_pass
         size = min(values["batch_size"], count)
@@ -135,7 +137,10 @@ class TrainingBatches(Batches):
         self._plans = augment.plan(values, data.shape.image, count, random, seed, passes + 1)
 
     def between(self, start: int, stop: int) -> Batch:
-        return self._batch(self._order[start:stop])
+        positions = self._order[start:stop]
+        if self._class_weights is None:
+            return self._batch(positions)
+        return *self._batch(positions), self._class_weights[self._split.labels[positions]]
 
     def whole(self) -> Batch:
         """Each of the epoch's images once, augmented, and in the same order in every epoch."""

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import keras
 import numpy as np
 from keras import layers, ops
+from numpy.typing import NDArray
 
 from trainables.training.batches import Encoding
 from trainables.training.heads import head_losses
@@ -52,3 +53,20 @@ def probabilities(x: Any, kind: OutputKind) -> Any:
         x = ops.maximum(x, 1e-30)
         return ops.divide(x, ops.sum(x, axis=1, keepdims=True))
     return x if kind == "softmax" else layers.Softmax(name="probabilities", dtype="float32")(x)
+
+
+def probabilities_in_numpy(x: NDArray[np.float32], kind: OutputKind) -> NDArray[np.float32]:
+    """As `probabilities`, with no trip to a device. Outputs that are not finite may give NaN."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if x.shape[1] == 1:
+            p = 1 / (1 + np.exp(-x)) if kind == "logits" else np.clip(x, 0, 1)
+            return np.concatenate([1 - p, p], axis=1)
+        if kind == "softmax":
+            return x
+        if kind == "sigmoid":
+            shares = np.maximum(x, 1e-30)
+        else:
+            shares = x - x.max(axis=1, keepdims=True)
+            np.exp(shares, out=shares)
+        shares /= shares.sum(axis=1, keepdims=True)
+    return shares

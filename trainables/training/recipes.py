@@ -11,6 +11,7 @@ from keras import ops
 
 from trainables.data.images import DataShape
 from trainables.data.splits import SearchData
+from trainables.models.class_weight import is_weighted
 from trainables.models.parameters import Values
 from trainables.models.table import MODELS
 from trainables.training import optimizers
@@ -64,6 +65,7 @@ class BuiltInRecipe(Recipe):
         if self.values["optimizer"] == "muon":
             at_runtime.add("momentum")
         fixed = {key: bool(v) if key in at_runtime else v for key, v in self.values.items()}
+        fixed["class_weight"] = is_weighted(self.values)  # the weights come with each batch
         self.structure = name, frozenset(fixed.items())
 
     def build(self, shape: DataShape) -> tuple[keras.Model, Encoding]:
@@ -81,8 +83,9 @@ class BuiltInRecipe(Recipe):
         steps = steps_per_epoch(data, self.values["batch_size"])
         schedule = Schedule(self.values, steps, max_epochs)
         metrics = [keras.metrics.CategoricalAccuracy("accuracy")]
-        # With smoothing or a penalty in it, the loss could not be compared between trials.
-        if any(self.values.get(name) for name in ("label_smoothing", "l1", "l2")):
+        # With smoothing, a penalty or weights in it, the loss could not be compared between trials.
+        is_regularised = any(self.values.get(name) for name in ("label_smoothing", "l1", "l2"))
+        if is_regularised or is_weighted(self.values):
             metrics.append(keras.metrics.MeanMetricWrapper(_plain_loss, name="plain_loss"))
         model.compile(
             optimizers.build(self.values, schedule, self._model.renormalises_kernels),

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from trainables.data.images import Pixels
 from trainables.data.splits import Split
+from trainables.training import scores
 from trainables.training.engine import Engine
-from trainables.training.probabilities import output_kind
+from trainables.training.probabilities import OutputKind, output_kind, probabilities_in_numpy
 from trainables.training.recipes import Recipe
 
 _FILE = "probe.npz"
@@ -42,7 +43,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Validated:
-    ours: dict[str, float]  # accuracy and balanced accuracy, and a built-in model's loss
+    ours: dict[str, float]  # the scores that every classifier gets, and a built-in model's loss
     with_views: dict[str, float]  # a builder's own metrics, if there are test-time views
     probe: Probe
 
@@ -60,10 +61,17 @@ class Validator:
     def validate(self) -> Validated:
         every_head = self._engine.validation_outputs()
         outputs, labels = self._engine.encoding.scored(every_head), self._split.labels
-        called = outputs[:, 0] > self._threshold if outputs.shape[1] == 1 else outputs.argmax(1)
-        right, sizes = called == labels, np.bincount(labels)
-        recalls = np.bincount(labels, right)[sizes > 0] / sizes[sizes > 0]
-        ours = {"val_accuracy": float(right.mean()), "val_balanced_accuracy": float(recalls.mean())}
+        kind = self._kind_of(outputs)
+        if outputs.shape[1] == 1:
+            predicted = (outputs[:, 0] > (0 if kind == "logits" else 0.5)).astype(np.int64)
+        else:
+            predicted = outputs.argmax(1)
+        ours = {
+            "val_accuracy": float(np.mean(predicted == labels)),
+            "val_balanced_accuracy": scores.balanced_accuracy(labels, predicted),
+            "val_macro_f1": scores.macro_f1(labels, predicted),
+            "val_auc": scores.auc(labels, probabilities_in_numpy(outputs, kind)),
+        }
         with_views = {}
         if self._recipe.is_compiled_by_us:
             with np.errstate(invalid="ignore"):  # a trial that diverges gives NaN
@@ -74,9 +82,20 @@ class Validator:
         probe = Probe(self._split.take(self._probed), outputs[self._probed], ours["val_accuracy"])
         return Validated(ours, with_views, probe)
 
+    def _kind_of(self, outputs: NDArray[np.float32]) -> OutputKind:
+        """The outputs of several units usually show it, which spares three calls of the model."""
+        if self._recipe.is_compiled_by_us:
+            return "logits"
+        if outputs.shape[1] > 1:
+            if not 0 <= outputs.min() <= outputs.max() <= 1.01:
+                return "logits"
+            if np.allclose(outputs.sum(axis=1), 1, atol=1e-4):
+                return "softmax"
+        return self._probed_kind
+
     @cached_property
-    def _threshold(self) -> float:
-        return 0 if output_kind(self._engine.model, self._engine.encoding) == "logits" else 0.5
+    def _probed_kind(self) -> OutputKind:
+        return output_kind(self._engine.model, self._engine.encoding)
 
     def _as_compiled(self, outputs: object) -> dict[str, float]:
         model, labels = self._engine.model, self._engine.encoding.labels(self._split.labels)

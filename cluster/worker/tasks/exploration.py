@@ -98,9 +98,11 @@ class Explorer:
                 kinds.setdefault(build.own_code, build)
         return list(kinds.values())[:most]
 
-    def recipe(self, build: Build, traits: BuilderTraits, objective: Objective) -> BuilderRecipe:
+    def recipe(
+        self, build: Build, traits: BuilderTraits, objective: Objective, loop: Params
+    ) -> BuilderRecipe:
         """For training, so from a fresh import."""
-        return self._recipe(Build(build.values), self._builder.fresh(), traits, objective)
+        return self._recipe(Build(build.values), self._builder.fresh(), traits, objective, loop)
 
     def warnings(self) -> list[str]:
         found = []
@@ -161,7 +163,7 @@ class Explorer:
         build = self._builds[key] = Build(given)
         fresh_session("float32", 0)
         try:
-            recipe = self._recipe(build, self._hypermodel, self.traits, self._config.objective)
+            recipe = self._recipe(build, self._hypermodel, self.traits, self._config.objective, {})
             model, encoding = recipe.build(self.sample.shape)
             build.in_build, build.signature = set(build.values), _signature(model)
             build.normalization, build.own_code = recipe.values["normalization"], own_code(model)
@@ -180,7 +182,12 @@ class Explorer:
         return build
 
     def _recipe(
-        self, build: Build, hypermodel: Any, traits: BuilderTraits, objective: Objective
+        self,
+        build: Build,
+        hypermodel: Any,
+        traits: BuilderTraits,
+        objective: Objective,
+        loop: Params,
     ) -> BuilderRecipe:
         space = self._config.space
 
@@ -196,7 +203,7 @@ class Explorer:
 
         hp = AskingHyperParameters(choose, space)
         # Which scale the config sets makes no difference here, but that it sets one does.
-        loop = {"normalization": "unit"} if "normalization" in space else {}
+        loop = loop | ({"normalization": "unit"} if "normalization" in space else {})
         return BuilderRecipe(hypermodel, hp, loop, objective.metric, objective.mode, traits)
 
     def _gridded(self, domain: Domain) -> Domain:

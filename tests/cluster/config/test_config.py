@@ -72,8 +72,8 @@ def test_a_config_as_people_type_it_equals_the_clean_one(project, typed):
         ("search.sampler=grid", "space.learning_rate: a grid needs separate values"),
         ("search.initial=[{learning_rate: 1}]", "search.initial.0.learning_rate: 1 is outside"),
         (
-            "objective=val_auc",
-            "cnn does not report val_auc; choose from loss, accuracy, val_loss, val_accuracy",
+            "objective=val_recall",
+            "cnn does not report val_recall; choose from loss, accuracy, val_loss, val_accuracy",
         ),
         ("objective=quality", "objective: is a higher quality better?"),
         ("model=fastcnn", "model: fastcnn is not known; did you mean fast_cnn?"),

@@ -9,6 +9,7 @@ from cluster.config.space.builtin import errors_prefixed
 from cluster.store.records import Findings
 from cluster.worker.tasks.exploration import Explorer, has_schedule
 from cluster.worker.tasks.rehearsal.calling_fit import settle_calls
+from cluster.worker.tasks.rehearsal.class_weight import require_class_weight_applied
 from cluster.worker.tasks.rehearsal.pause_and_export import pause_and_export
 from cluster.worker.tasks.rehearsal.returned_objective import settle_objective
 from cluster.worker.tasks.rehearsal.training import (
@@ -41,6 +42,7 @@ def rehearse(config: Config, explorer: Explorer, data: SearchData, precision: st
     if explorer.has_heads:
         _require_one_head(rehearsal.objective.metric, reported)
     builds = explorer.with_own_code(rehearsal.build, _TRIED_BUILDS)
+    require_class_weight_applied(rehearsal, builds)
     resumes = [pause_and_export(replace(rehearsal, build=build), warnings) for build in builds]
     return Findings(
         precision=rehearsal.precision,

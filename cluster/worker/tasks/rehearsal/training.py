@@ -1,13 +1,14 @@
 """One way of training a builder's model in a rehearsal."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Self
 
 import keras
 
 from cluster.config.schema import Config, Objective
+from cluster.config.space.conditions import Params
 from cluster.worker.tasks.exploration import Build, Explorer
 from trainables.builders.fit_override import FitOverride
 from trainables.builders.fit_records import FitSetup
@@ -29,6 +30,7 @@ class Rehearsal:
     precision: str
     traits: BuilderTraits
     objective: Objective
+    loop: Params = field(default_factory=dict)  # the loop's parameters, where not their defaults
 
     def with_traits(self, **changes: Any) -> Self:
         return replace(self, traits=replace(self.traits, **changes))
@@ -36,7 +38,7 @@ class Rehearsal:
     def setup(self) -> FitSetup:
         """From a fresh import of the user's file."""
         return FitSetup(
-            self.explorer.recipe(self.build, self.traits, self.objective),
+            self.explorer.recipe(self.build, self.traits, self.objective, self.loop),
             self.data,
             Hardware(threads=1, gpus=0, precision=self.precision, fast_path=self.config.fast_path),
             seed=0,
