@@ -27,7 +27,8 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 
 _ANY = _any_of(f"({_BLANK}|{_QUOTE})")
-_IN_KEY = _any_of(f"([{_SPACES}]|{_HIDDEN})", f"^({_QUOTE})")
+_UNSEEN = _any_of(f"([{_SPACES}]|{_HIDDEN})")
+_IN_KEY = _any_of(_UNSEEN.pattern, f"^({_QUOTE})")
 _IN_VALUE = _any_of(
     f"(?:^|^-|:) *({_BLANK})",
     f"({_BLANK}) *(?:$|#)",
@@ -127,6 +128,6 @@ def cause_of_refusal(stream: Iterable[events.Event], text: str, message: str) ->
     """Where the message quotes a value that has such a character, which it does not show."""
     for scalar, _ in _scalars(stream):
         is_quoted = scalar.value in message or repr(scalar.value) in message
-        if is_quoted and (found := _ANY.search(scalar.value)):
+        if is_quoted and (found := _UNSEEN.search(scalar.value)):
             return _at(found, scalar, text)
     return None

@@ -17,6 +17,7 @@ from trainables.errors import InputError
 MOST_BYTES = 64 * 1024
 MOST_DEPTH = 20
 MOST_VALUES = 50_000
+_HINTS = (("\\t", "indent with spaces, not tabs"), ("'`'", "delete any lines of ``` around it"))
 
 
 class _PlainData(SafeConstructor):
@@ -51,7 +52,7 @@ def parse(text: bytes | str, folder: Path = Path()) -> Any:
     except MarkedYAMLError as error:
         if cause := pasted.cause_of_bad_yaml(_decoded(text)):
             raise InputError(cause) from error
-        hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
+        hint = next((f"; {hint}" for sign, hint in _HINTS if sign in str(error.problem)), "")
         raise InputError(f"{_line(error)}: not valid YAML: {error.problem}{hint}") from error
     except ReaderError as error:
         raise InputError(f"byte {error.position} is not text; save the file as UTF-8") from error

@@ -110,6 +110,7 @@ def test_a_pasted_space_anywhere_is_harmless_or_named_with_its_line(odd):
         ("0.5", "\u20180.5\u2019", "line 6: a curly quote"),
         ("demo", '"demo\u201d', "line 1: a curly quote"),
         ("rate", "\u201crate\u201d", "line 6: a curly quote"),
+        ("name: demo", "```yaml\nname: demo", "line 1: .* delete any lines of ```"),
         ("wide", "wi\u00adde", "line 5: it has an invisible character"),
         ("demo", "my\u00a0demo", "line 1: a non-breaking space"),
         ("max: 3", "max: 3\u00a0000", "line 4: a non-breaking space"),
