@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,12 +50,24 @@ def write(
     trials: int = 60,
     validation: int = 1_000_000,
     noise: float = 0,
+    shares: Sequence[int] = (1,) * 10,
+    independent: int | None = None,
     **keys: Any,
 ) -> str:
+    """The classes' sizes are in proportion to `shares`."""
     plain = {"name": "s", "storage": storage, "model": "cnn", "data": {"dataset": "cifar10"}}
     config = loading.load(plain | {"space": SPACE} | keys, {"search.trials": trials})
-    shape = DataShape((32, 32, 3), tuple("0123456789"))
-    data = DataSummary(fingerprint="0", shape=shape, train=1, validation=validation, test=0)
+    shape = DataShape((32, 32, 3), tuple(map(str, range(len(shares)))))
+    data = DataSummary(
+        fingerprint="0",
+        shape=shape,
+        train=sum(shares),
+        validation=validation,
+        test=0,
+        class_counts=list(shares),
+        validation_counts=[[validation * share // sum(shares) for share in shares]],
+        independent_validation=independent,
+    )
     run = Run(
         number=1,
         since=1,

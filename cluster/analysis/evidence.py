@@ -1,16 +1,20 @@
 """A study's records, in the forms that the diagnoses and the report ask about."""
 
+import io
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from cluster.analysis import confirmation
 from cluster.analysis.confirmation import Confirmation
 from cluster.config.space.domains import Domain, Range, identity
 from cluster.store.directory import Store
-from cluster.store.records import Run, Trial, Winner
+from cluster.store.records import DataSummary, Run, Trial, Winner
 from cluster.worker.tasks.table import task_of
 from cluster.worker.tasks.task import Task
 from trainables.models.parameters import Parameter
@@ -18,7 +22,7 @@ from trainables.models.parameters import Parameter
 
 @dataclass(frozen=True)
 class Axis:
-    """A parameter that took more than one value."""
+    """A parameter and its values."""
 
     name: str
     domain: Domain
@@ -51,6 +55,11 @@ class Axis:
         scale = math.log if self.is_log else float
         low, high = map(scale, self.bounds)
         return (scale(value) - low) / (high - low)
+
+
+def _variance_of_share(share: float, count: float) -> float:
+    shrunk = (share * count + 1) / (count + 2)  # a perfect score is uncertain too
+    return shrunk * (1 - shrunk) / count
 
 
 @dataclass(frozen=True)
@@ -96,13 +105,61 @@ class Evidence:
         return store.winner(trial, self.run.ranking.best_epoch(trial) or 0)
 
     @cached_property
-    def axes(self) -> list[Axis]:
-        config, domains = self.run.config, dict(self.run.findings.declared)
+    def data(self) -> DataSummary | None:
+        """Format 1 has no class counts, but its winner's validation labels have the same shares."""
+        data = self.run.data
+        if data is None or data.class_counts or not (self.scored and self.examined):
+            return data
+        store, trial = self.winner
+        content = store.files.read(f"{store.winner_name(trial, self.examined.epoch)}.npz")
+        if not content:
+            return data
+        with np.load(io.BytesIO(content)) as arrays:
+            labels = arrays["validation_labels"]
+        counts = np.bincount(labels, minlength=len(data.shape.class_names)).tolist()
+        folds = [counts] * self._folds
+        return data.model_copy(update={"class_counts": counts, "validation_counts": folds})
+
+    @property
+    def _folds(self) -> int:
+        data = self.run.config.data
+        return (data and data.folds) or 1
+
+    @cached_property
+    def class_sizes(self) -> list[float]:
+        """Each class's validation images in all folds, shrunk to how many are independent."""
+        if self.data is None:
+            return []
+        counts = [sum(each) for each in zip(*self.data.validation_counts, strict=True)]
+        independent = self.data.independent_validation or sum(counts)
+        return [count * independent / sum(counts) for count in counts if count]
+
+    @cached_property
+    def declared(self) -> dict[str, Domain]:
+        """By a builder, before the study or during it."""
+        domains = dict(self.run.findings.declared)
         for trial in self.trials:
             domains |= {name: d for name, d in trial.declared.items() if name not in domains}
-        known = self.task.parameters(domains)
-        axes = (Axis(name, d, known.find(name)) for name, d in (domains | config.space).items())
-        return [axis for axis in axes if self._varies(axis)]
+        return domains
+
+    @cached_property
+    def parameters(self) -> list[Axis]:
+        """Every parameter of the space, even one with a single value."""
+        known, domains = self.task.parameters(self.declared), self.declared | self.run.config.space
+        return [Axis(name, domain, known.find(name)) for name, domain in domains.items()]
+
+    @cached_property
+    def axes(self) -> list[Axis]:
+        """The parameters that took more than one value."""
+        return [axis for axis in self.parameters if self._varies(axis)]
+
+    def code_mentions(self, pattern: str) -> bool:
+        """Whether the user's files hold this regular expression. They are not run."""
+        return any(re.search(pattern.encode(), text) for text in self._source.values())
+
+    @cached_property
+    def _source(self) -> dict[str, bytes]:
+        return self.store.source(self.run)
 
     def _varies(self, axis: Axis) -> bool:
         values = (identity(t.params[axis.name]) for t in self.trials if axis.covers(t))
@@ -147,12 +204,18 @@ class Evidence:
 
     def accuracy_noise(self, accuracy: float) -> float | None:
         """The standard error that comes of having only so many validation images."""
-        data = self.run.config.data
-        if not (data and self.run.data and 0 <= accuracy <= 1):
+        data = self.run.data
+        if not (data and 0 <= accuracy <= 1):
             return None
-        count = self.run.data.validation * (data.folds or 1)
-        shrunk = (accuracy * count + 1) / (count + 2)  # a perfect score is uncertain too
-        return math.sqrt(shrunk * (1 - shrunk) / count)
+        count = data.independent_validation or data.validation * self._folds
+        return math.sqrt(_variance_of_share(accuracy, count))
+
+    def balanced_accuracy_noise(self, score: float) -> float | None:
+        """The rarest classes decide it. Each class's recall is taken to equal the score."""
+        sizes = self.class_sizes
+        if not (sizes and 0 <= score <= 1):
+            return self.accuracy_noise(score)
+        return math.sqrt(sum(_variance_of_share(score, size) for size in sizes)) / len(sizes)
 
     @cached_property
     def noise(self) -> float | None:
@@ -160,7 +223,9 @@ class Evidence:
         config, leader = self.run.config, self.scored[0]
         metric, spread = config.objective.metric, self.run.ranking.spread(leader)
         known = [None if spread is None else spread / math.sqrt(config.trainings)]
-        if metric.startswith("val") and metric.endswith(("accuracy", "acc")):
+        if metric == "val_balanced_accuracy":
+            known.append(self.balanced_accuracy_noise(self.run.ranking.score(leader) or 0))
+        elif metric.startswith("val") and metric.endswith(("accuracy", "acc")):
             known.append(self.accuracy_noise(self.run.ranking.score(leader) or 0))
         elif metric == "val_loss" and self.examined:
             known.append(self.examined.loss_noise)

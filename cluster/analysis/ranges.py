@@ -24,6 +24,18 @@ def extended(axis: Axis, upwards: bool) -> Domain | None:
     return _with(domain, min=low, max=high)
 
 
+def from_value(axis: Axis, value: float, upwards: bool) -> Domain | None:
+    """The part of the range from this value upwards, or downwards. None if that is all of it."""
+    domain, behind = axis.domain, _edge(axis, not upwards)
+    if value == behind:
+        return None
+    if isinstance(domain, Choice):
+        kept = [other for other in domain.numbers if other == value or (other > value) == upwards]
+        return domain.model_copy(update={"values": kept})
+    bound = value if domain.size else _tidy(value, behind)
+    return _with(domain, **{"min" if upwards else "max": bound})
+
+
 def _edge(axis: Axis, upwards: bool) -> float:
     low, high = axis.bounds
     return high if upwards else low

@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass
 
+from cluster.analysis.diagnoses import Diagnosis, no_better_than_guessing
+from cluster.analysis.evidence import Evidence
 from cluster.analysis.leaderboard import Result, leaderboard
 from cluster.analysis.progress import ProgressReader
 from cluster.config.schema import Objective
@@ -31,6 +33,7 @@ class Status:
     results: list[Result]  # best first
     workers: dict[str, Result]  # the trial that each one is training
     seconds_left: float | None
+    guessing: Diagnosis | None  # set if the leader is no better than a guess
 
     @classmethod
     def of(cls, store: Store) -> "Status":
@@ -39,6 +42,7 @@ class Status:
         state, silence = state_of(store, run)
         ranking, live = run.ranking, state == "running"
         busy = [trial for trial in snapshot.trials if live and trial.status == "running"]
+        evidence = Evidence(store, run, ranking.best_first(snapshot.trials))
         return cls(
             state=state,
             host=run.host,
@@ -48,4 +52,5 @@ class Status:
             results=leaderboard(snapshot.trials, ranking),
             workers={trial.worker or "": Result.of(trial, ranking) for trial in busy},
             seconds_left=snapshot.seconds_left if live else None,
+            guessing=no_better_than_guessing(evidence),
         )

@@ -1,12 +1,13 @@
 """The next study's config, from this one's findings."""
 
 import re
+import textwrap
 from typing import Any
 
-from cluster.analysis.diagnoses import diagnose
+from cluster.analysis.diagnoses import Diagnosis, diagnose
 from cluster.analysis.evidence import Evidence
 from cluster.config import loading, writing
-from cluster.config.space.domains import Choice, Domain
+from cluster.config.space.domains import Choice, Domain, Range
 from cluster.worker.tasks.table import task_of
 from trainables.credentials import without_login
 from trainables.errors import InputError
@@ -22,30 +23,64 @@ def suggest(evidence: Evidence) -> str:
     search = plain.setdefault("search", {})
     search.pop("initial", None)  # those points have been tried, and may lie outside the new space
     local = evidence.store.files.local
-    search["warm_start"] = str(local or without_login(evidence.store.files.location))
+    search.pop("warm_start", None)
+    local = evidence.store.files.local
     if local:  # the study may have moved since it ran
         plain["storage"] = str(local.parent)
-    notes = []
-    changed: set[str] = set()
-
-    def try_change(reason: str, section: str, key: str, value: Any, shown: object) -> None:
-        nonlocal plain
-        trying = plain | {section: plain.get(section, {}) | {key: value}}
-        if f"{section}.{key}" not in changed and _can_run(trying):
-            plain = trying
-            changed.add(f"{section}.{key}")
-            notes.append(f"{reason}, so {key} is now {shown}")
-
-    for found in diagnose(evidence).found:
-        for name, domain in found.space.items():
-            try_change(found.headline, "space", name, writing.entry(domain), domain)
-        for key, value in found.search.items():
-            try_change(found.headline, "search", key, value, value)
-    for name, domain in _narrowed_ranges(evidence).items():
-        try_change("The leaders lie close together", "space", name, writing.entry(domain), domain)
-    heading = f"Follows {config.name}, and tries its best trials first."
+    diagnoses, draft = diagnose(evidence), _Draft(plain)
+    for found in diagnoses.found:
+        draft.follow(found)
+    # The leaders show where to look only if they have learned, and by the objective that stays.
+    if not diagnoses.guessing and "objective" not in draft.changed:
+        for name, domain in _narrowed_ranges(evidence).items():
+            reason = "The leaders lie close together"
+            draft.try_change(reason, f"space.{name}", writing.entry(domain), domain)
+    plain, heading = draft.plain, f"Follows {config.name}."
+    if not diagnoses.guessing and _leader_fits(evidence, plain):
+        plain["search"]["warm_start"] = str(local or without_login(evidence.store.files.location))
+        heading = f"Follows {config.name}, and tries its best trials first."
     nothing = ["Nothing in that study called for a change."]
-    return writing.dump(plain, [heading, *(notes or nothing)])
+    return writing.dump(plain, [heading, *(draft.notes or nothing)])
+
+
+class _Draft:
+    """The next config as plain data, and the comments for its top."""
+
+    def __init__(self, plain: dict[str, Any]) -> None:
+        self.plain = plain
+        self.notes: list[str] = []
+        self.changed: set[str] = set()
+
+    def follow(self, found: Diagnosis) -> None:
+        reason, before = found.headline, len(self.changed)
+        if found.objective:
+            self.try_change(reason, "objective", found.objective, found.objective)
+        for name, domain in found.space.items():
+            self.try_change(reason, f"space.{name}", writing.entry(domain), domain)
+        for key, value in found.search.items():
+            self.try_change(reason, f"search.{key}", value, value)
+        if len(self.changed) == before:
+            note = f"{reason}. Nothing here is changed for that, so by hand: {found.next_step}"
+            self.notes += textwrap.wrap(note, 98, subsequent_indent="  ", break_on_hyphens=False)
+
+    def try_change(self, reason: str, path: str, value: Any, shown: object) -> None:
+        """The first change to a key stands, unless it changes nothing or the config cannot run."""
+        section, _, key = path.partition(".")
+        content = self.plain.get(section, {}) | {key: value} if key else value
+        trying = self.plain | {section: content}
+        if path not in self.changed and trying != self.plain and _can_run(trying):
+            self.plain = trying
+            self.changed.add(path)
+            self.notes.append(f"{reason}, so {key or section} is now {shown}")
+
+
+def _leader_fits(evidence: Evidence, plain: dict[str, Any]) -> bool:
+    """Whether the leader has a value that the new space can take, which a warm start needs."""
+    space = evidence.declared | loading.load(plain, {}).space
+    return any(
+        name in space and (isinstance(space[name], Range) or space[name].holds(value))
+        for name, value in evidence.scored[0].params.items()
+    )
 
 
 def _can_run(plain: dict[str, Any]) -> bool:

@@ -15,6 +15,7 @@ from cluster.analysis.wording import score, shown
 from trainables.credentials import without_login
 
 if TYPE_CHECKING:
+    from cluster.analysis.diagnoses import Diagnosis
     from cluster.config.schema import Objective
     from cluster.study import Diagnoses, Exported, Outcome, Plan, RateTest, Result, Status, Verdict
 
@@ -93,28 +94,42 @@ def _short(location: str) -> str:
 
 def outcome(ended: Outcome) -> str:
     objective, winner = ended.config.objective, ended.results[0]
+    title = "best trial" if ended.guessing else "winner"
     lines = [
+        *_no_winner(ended.guessing),
         leaderboard(ended.results, objective, _LEADERS),
         "",
-        f"Winner: trial {winner.trial} of {len(ended.results)}, with {printable(objective.metric)} "
-        f"{scored(winner)} after epoch {winner.best_epoch}",
+        f"{_first_place(ended.guessing)}: trial {winner.trial} of {len(ended.results)}, with "
+        f"{printable(objective.metric)} {scored(winner)} after epoch {winner.best_epoch}",
     ]
     if ended.test_accuracy is not None:
         lines.append(f"Test accuracy: {ended.test_accuracy:.4f}")
     elif ended.awaits_test:
-        lines.append("The winner has no test score yet; the same command tries again")
+        lines.append(f"The {title} has no test score yet; the same command tries again")
     elif ended.has_model:
-        lines.append("The data has no test split, so the winner has no test score")
+        lines.append(f"The data has no test split, so the {title} has no test score")
     if ended.confirmed is not None:
         lines.append(f"Confirmed on fresh seeds: trial {ended.confirmed}, which the export takes")
     study = _short(ended.study)
     output = "model.keras" if ended.has_model else "checkpoint"
     lines += ["", *_diagnoses(ended.diagnoses), f"See more with: {command('report', study)}"]
+    if ended.guessing:
+        return "\n".join([*lines, f"Get the next config with: {command('suggest', study)}"])
     return "\n".join([*lines, f"Export it with: {command('export', study, '-o', output)}"])
 
 
+def _no_winner(guessing: Diagnosis | None) -> list[str]:
+    if guessing is None:
+        return []
+    return [textwrap.fill(printable(str(guessing)), 100, break_on_hyphens=False), ""]
+
+
+def _first_place(guessing: Diagnosis | None) -> str:
+    return "First, but no better than guessing" if guessing else "Winner"
+
+
 def _diagnoses(diagnoses: Diagnoses) -> list[str]:
-    notes = [f"{d.headline}. {d.evidence} {d.next_step}" for d in diagnoses.found]
+    notes = [str(found) for found in diagnoses.found if found != diagnoses.guessing]
     if diagnoses.unjudged:
         notes.append(f"Too little evidence to judge {'; '.join(diagnoses.unjudged)}.")
     style: dict[str, Any] = {"initial_indent": "- ", "subsequent_indent": "  "}
@@ -135,16 +150,19 @@ def verdict(found: Verdict) -> str:
         False: ", but the seeds do not tell it from the runner-up; more --seeds may",
         None: "",
     }
+    first = found.standings[0].trial
     lines = [
+        *_no_winner(found.guessing),
         columns(rows),
         "",
-        f"Winner: trial {found.standings[0].trial}{clarity[found.is_clear]}",
+        f"{_first_place(found.guessing)}: trial {first}{clarity[found.is_clear]}",
     ]
     if unstable := [str(row.trial) for row in found.standings if None in row.scores]:
         lines.append(f"Ranked lower for diverging on some seeds: trial {', '.join(unstable)}")
     if found.test_accuracy is not None:
         lines.append(f"Test accuracy of its best seed: {found.test_accuracy:.4f}")
-    return "\n".join([*lines, "`tunefleet export` now takes the model of the winner's best seed"])
+    whose = "that trial's" if found.guessing else "the winner's"
+    return "\n".join([*lines, f"`tunefleet export` now takes the model of {whose} best seed"])
 
 
 def exported(made: Exported, output: str) -> str:
@@ -175,6 +193,10 @@ def status(now: Status) -> str:
         rows.append(
             ("leader", f"trial {best.trial}, {now.objective.metric} {score(best.score)}{params}")
         )
+    if now.guessing:
+        so_far = " so far" if now.state == "running" else ""
+        rows.append(("warning", f"{now.guessing.headline}{so_far}. {now.guessing.evidence}"))
+        rows.append(("next", now.guessing.next_step))
     if now.seconds_left is not None:
         rows.append(("time left", f"about {duration(now.seconds_left)}"))
     for worker, result in sorted(now.workers.items()):

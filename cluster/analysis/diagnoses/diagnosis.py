@@ -12,9 +12,13 @@ class Diagnosis:
     headline: str
     evidence: str
     next_step: str
-    # What `suggest` changes for it: entries of the space, and keys of `search`.
+    # What `suggest` changes for it: entries of the space, keys of `search`, and the objective.
     space: dict[str, Domain] = field(default_factory=dict)
     search: dict[str, Any] = field(default_factory=dict)
+    objective: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.headline}. {self.evidence} {self.next_step}"
 
 
 class TooLittleError(Exception):

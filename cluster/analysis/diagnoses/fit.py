@@ -4,15 +4,14 @@ import math
 import re
 from collections.abc import Iterator
 
-from cluster.analysis import ranges
+from cluster.analysis.diagnoses.capacity import move_capacity
 from cluster.analysis.diagnoses.diagnosis import Diagnosis, TooLittleError, require
-from cluster.analysis.evidence import Axis, Evidence
-from cluster.config.space.domains import Choice, Domain
+from cluster.analysis.diagnoses.plateau import has_plateaued
+from cluster.analysis.diagnoses.remedies import replacing, winning_rate
+from cluster.analysis.evidence import Evidence
+from cluster.analysis.guessing import guess_score
+from cluster.config.space.domains import Domain
 from cluster.store.records import Trial
-
-# The user's own parameters are known only by their names.
-_LOWERS_CAPACITY = re.compile(r"drop|decay$|^wd$|^l[12]($|_)|regulari[sz]|smoothing|cutout|augment")
-_RAISES_CAPACITY = re.compile(r"unit|neuron|filter|channel|width|depth|layers|blocks|hidden")
 
 
 def _curve(trial: Trial, metric: str) -> list[float]:
@@ -58,85 +57,27 @@ def capacity(evidence: Evidence) -> Iterator[Diagnosis]:
                 f"{loss[-1]:.3g}"
             )
     if signs:
-        step, space = _move_capacity(evidence, wanted=-1)
+        step, space = move_capacity(evidence, wanted=-1)
         observed = f"{'; '.join(signs)}.".capitalize()
         yield Diagnosis("overfitting", "The winner overfits", observed, step, space)
-    elif train and train[-1] < 0.85 and gap < 0.02 and _has_levelled_off(evidence, trial, train):
-        step, space = _move_capacity(evidence, wanted=1)
+    elif train and _is_low_on_both(train, held_out) and _has_levelled_off(evidence, trial, train):
+        step, space = move_capacity(evidence, wanted=1)
         observed = f"Training has levelled off, and {scores}: it does not fit even what it sees."
         yield Diagnosis("underfitting", "The winner underfits", observed, step, space)
 
 
+def _is_low_on_both(train: list[float], held_out: list[float]) -> bool:
+    lately = max(held_out[-max(1, len(held_out) // 4) :])  # one epoch's score may dip by chance
+    return train[-1] < 0.85 and train[-1] - lately < 0.02
+
+
 def _has_levelled_off(evidence: Evidence, trial: Trial, train: list[float]) -> bool:
-    is_flat = _late_gain(train) < 0.01 and not _is_improving(evidence, trial)
-    return is_flat and trial.status == "completed"
-
-
-def _capacity_of(axis: Axis) -> int:
-    """1 if raising the parameter lets the model fit more, -1 if less, and 0 if neither."""
-    if axis.declared:
-        return axis.declared.capacity
-    name = axis.name.lower()
-    if _LOWERS_CAPACITY.search(name):
-        return -1
-    return 1 if _RAISES_CAPACITY.search(name) else 0
-
-
-def _move_capacity(evidence: Evidence, wanted: int) -> tuple[str, dict[str, Domain]]:
-    """Advice, and changes to the space, that raise (1) or lower (-1) the winner's capacity."""
-    _, winner = evidence.winner
-    moves, space = [], {}
-    for axis in evidence.axes:
-        direction = wanted * _capacity_of(axis)
-        if direction == 0 or not axis.covers(winner):
-            continue
-        value, upwards = winner.params[axis.name], direction > 0
-        if not axis.is_numeric:
-            opposite = not upwards
-            if value == opposite:  # a flag that is set the wrong way
-                moves.append(f"turn {axis.name} {'on' if upwards else 'off'}")
-            continue
-        low, high = axis.bounds
-        wider = ranges.extended(axis, upwards)
-        if wider or value != (high if upwards else low):
-            moves.append(f"{'raise' if upwards else 'lower'} {axis.name} from {value:.3g}")
-        # If the winner is in the other half of the range, the range is not what limits it.
-        edge = 1 if upwards else 0
-        if wider and abs(axis.place(value) - edge) <= 0.5:
-            space[axis.name] = wider
-    if moves:
-        advice = f"Of the searched parameters, {', or '.join(moves)}."
-        if wanted < 0:
-            advice += " More augmentation or more images would help too."
-        return advice, space
-    config = evidence.run.config
-    if wanted > 0:
-        space = _larger(evidence)
-        advice = "search a wider or deeper model, or less regularisation"
-    else:
-        advice = "search dropout or weight_decay, add flip or shift, or get more images"
-        if _has_parameter(evidence, "dropout") and "dropout" not in config.space:
-            space = {"dropout": Choice(values=[0.0, 0.2, 0.4])}
-    return f"No searched parameter moves capacity that way; {advice}.", space
-
-
-def _has_parameter(evidence: Evidence, name: str) -> bool:
-    model = evidence.task.built_in
-    return model is not None and name in model.parameters.declared
-
-
-def _larger(evidence: Evidence) -> dict[str, Domain]:
-    """A built-in model's size parameter at 1, 2 and 4 times the winner's value."""
-    model = evidence.task.built_in
-    _, winner = evidence.winner
-    if model is None or model.size_parameter is None:
-        return {}
-    name, parameters = model.size_parameter, model.parameters
-    values = parameters.with_defaults(winner.params)
-    condition = parameters.declared[name].read_when
-    if condition and not condition.test(values):
-        return {}
-    return {name: Choice(values=[values[name] * factor for factor in (1, 2, 4)])}
+    # Accuracy stays at the largest class's share for a long time while the loss falls.
+    guess = guess_score("accuracy", evidence.data) if evidence.data else None
+    if trial.status != "completed" or train[-1] < (guess or 0) + 0.02:
+        return False
+    is_flat = _late_gain(train) < 0.02 and not _is_improving(evidence, trial)
+    return is_flat and has_plateaued(evidence, trial, _curve(trial, "loss"))
 
 
 def _late_gain(curve: list[float]) -> float:
@@ -194,11 +135,18 @@ def dead_units(evidence: Evidence) -> Iterator[Diagnosis]:
     layers = [layer for layer in evidence.examined.layers if layer.units >= 8]
     if dead := [layer for layer in layers if 2 * layer.dead > layer.units]:
         counts = ", ".join(f"{layer.dead} of {layer.units} in {layer.name}" for layer in dead)
-        is_ours = _has_parameter(evidence, "activation")
         yield Diagnosis(
             "dead_units",
             "Many of the winner's ReLU units are dead",
             f"These gave 0 for every validation image tried: {counts}.",
             "Lower the learning rate, or use leaky_relu or batch normalisation.",
-            {"activation": Choice(values=["leaky_relu", "relu"])} if is_ours else {},
+            _against_dead_units(evidence),
         )
+
+
+def _against_dead_units(evidence: Evidence) -> dict[str, Domain]:
+    model, tried = evidence.task.built_in, evidence.run.config.space.get("activation")
+    if model and model.parameters.find("activation") and not (tried and tried.holds("leaky_relu")):
+        return {"activation": replacing(evidence, "activation", ["leaky_relu", "relu"])}
+    name, rate = winning_rate(evidence) or ("", 0.0)
+    return {name: replacing(evidence, name, [rate / 10, rate / 3, rate])} if rate else {}

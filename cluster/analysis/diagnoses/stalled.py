@@ -3,9 +3,12 @@
 import math
 
 from cluster.analysis.diagnoses.diagnosis import Diagnosis
+from cluster.analysis.diagnoses.remedies import replacing, winning_rate
 from cluster.analysis.evidence import Evidence
+from cluster.analysis.guessing import guess_score
 from cluster.analysis.rates import rate_name
-from cluster.config.space.domains import Range
+from cluster.analysis.skill import Skill
+from cluster.config.space.domains import Domain, Range
 
 _TOO_LOW, _TOO_HIGH = 2e-4, 0.05  # learning rates
 
@@ -16,8 +19,13 @@ def no_learning(evidence: Evidence) -> Diagnosis | None:
     if not (evidence.task.is_keras_model and shape and all(losses) and evidence.scored[0].ended):
         return None
     lowest = min(filter(None, losses))
-    guess = math.log(len(shape.class_names))  # the cross-entropy of a uniform prediction
+    data = evidence.data
+    guess = (data and guess_score("loss", data)) or math.log(len(shape.class_names))
     if lowest < 0.95 * guess:
+        return None
+    # With one large class a guess has a low loss, and a model with class weights may stay above it.
+    skill = Skill.of(evidence, evidence.winner[1]) if data and data.is_imbalanced else None
+    if skill and skill.beats_guessing:
         return None
     observed = f"The lowest training loss is {lowest:.3g}, and a guess would give {guess:.3g}."
     headline = "No trial has learned much"
@@ -35,4 +43,12 @@ def no_learning(evidence: Evidence) -> Diagnosis | None:
         step = f"Search {name} over {wider}, or run tunefleet lr-find."
         return Diagnosis("no_learning", headline, observed + tried, step, {name: wider})
     step = "Run tunefleet lr-find, train for longer, and check that the labels fit the images."
-    return Diagnosis("no_learning", headline, observed, step)
+    return Diagnosis("no_learning", headline, observed, step, _rates_around_fixed_one(evidence))
+
+
+def _rates_around_fixed_one(evidence: Evidence) -> dict[str, Domain]:
+    """A tenth of the learning rate to ten times it, if it was not searched."""
+    name, rate = winning_rate(evidence) or ("", 0.0)
+    if not rate or any(axis.name == name for axis in evidence.axes):
+        return {}
+    return {name: replacing(evidence, name, [rate / 10, rate, rate * 10])}

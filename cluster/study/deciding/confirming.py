@@ -7,6 +7,8 @@ from typing import Any
 
 from cluster.analysis import confirmation
 from cluster.analysis.confirmation import Confirmation, Confirmed
+from cluster.analysis.diagnoses import Diagnosis, no_better_than_guessing
+from cluster.analysis.evidence import Evidence
 from cluster.config.schema import MOST_REPEATS, Config, Objective
 from cluster.config.space.conditions import Space
 from cluster.errors import TrialsFailedError
@@ -30,6 +32,7 @@ class Verdict:
     standings: list[Confirmed]  # best first
     is_clear: bool | None  # whether the first beats the second by more than the seeds' noise
     test_accuracy: float | None
+    guessing: Diagnosis | None  # set if the first is no better than a guess
 
 
 def confirm(
@@ -97,6 +100,7 @@ def confirm(
         found.standings,
         found.is_clear,
         examined.test_accuracy if examined else None,
+        no_better_than_guessing(Evidence.of(evidence.store, evidence.trials), best_seed),
     )
 
 

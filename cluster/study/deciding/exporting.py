@@ -9,6 +9,7 @@ from typing import Any
 
 from cluster import processes
 from cluster.analysis import confirmation
+from cluster.analysis.diagnoses import no_better_than_guessing
 from cluster.analysis.evidence import Evidence
 from cluster.analysis.leaderboard import Result
 from cluster.config.schema import Config
@@ -80,6 +81,9 @@ def export(
         observer.warn(
             f"no further epoch beat epoch {chosen.best_epoch}; the plain export is the better one"
         )
+    # A refit has trained on the validation images, so only the search's scores can tell.
+    if guessing := no_better_than_guessing(evidence, (chosen if refit else exported).trial):
+        observer.warn(str(guessing))
     searched = next(
         trial for trial in evidence.scored if trial.number == chosen.trial.original_number
     )

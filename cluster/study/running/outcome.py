@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from cluster.analysis.diagnoses import Diagnoses, diagnose
+from cluster.analysis.diagnoses import Diagnoses, Diagnosis, diagnose
 from cluster.analysis.evidence import Evidence
 from cluster.analysis.leaderboard import Result, leaderboard
 from cluster.config.schema import Config
@@ -29,6 +29,11 @@ class Outcome:
     @cached_property
     def diagnoses(self) -> Diagnoses:
         return diagnose(self._evidence)
+
+    @property
+    def guessing(self) -> Diagnosis | None:
+        """Set if the best trial is no better than a guess, so that the study has no winner."""
+        return self.diagnoses.guessing
 
     @property
     def has_model(self) -> bool:
