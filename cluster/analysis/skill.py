@@ -76,8 +76,8 @@ class Skill:
 
     @cached_property
     def _tolerated_chance(self) -> float:
-        # Each trial is one more try at luck. Its epochs are too, but they are much alike.
-        tries = sum(math.sqrt(len(trial.epochs)) for trial in self.evidence.scored)
+        # Each epoch of each trial is a try at luck, for the predictions and for the probabilities.
+        tries = 2 * sum(len(trial.epochs) for trial in self.evidence.scored)
         return _SIGNIFICANCE / max(1, tries)
 
     @property

@@ -80,7 +80,7 @@ def test_predicting_one_class_is_said_whatever_the_objective(tmp_path, objective
     [({"trials": 1}, False), ({"trials": 60}, True), ({"trials": 1, "independent": 40}, True)],
 )
 def test_more_trials_or_fewer_groups_make_a_lead_likelier_to_be_luck(tmp_path, keys, is_guess):
-    location = write(tmp_path, lambda p, e: metrics(0.59), shares=(1, 1), validation=200, **keys)
+    location = write(tmp_path, lambda p, e: metrics(0.61), shares=(1, 1), validation=200, **keys)
     assert (study.diagnoses(location).guessing is not None) == is_guess
 
 
