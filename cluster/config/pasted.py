@@ -61,7 +61,9 @@ def _describe(found: re.Match[str]) -> str:
 
 
 def _names_a_file(value: str, folder: Path) -> bool:
-    paths = {value, value.rpartition(":")[0]} - {""}  # as in file.py:build
+    """By itself, or as in file.py:build."""
+    file, _, name = value.rpartition(":")
+    paths = [value, file] if file and name.isidentifier() and not has_any(name) else [value]
     return any(os.path.exists(folder / os.path.expanduser(path)) for path in paths)  # noqa: PTH110, PTH111
 
 

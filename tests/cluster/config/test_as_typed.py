@@ -41,9 +41,7 @@ def loaded(content, *settings):
     return load(Path("c.yaml"), dict(map(parse_setting, settings)))
 
 
-@pytest.fixture(autouse=True)
-def _own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("project")
 
 
 @pytest.mark.parametrize("quote", ["'", '"'])
