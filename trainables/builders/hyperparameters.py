@@ -10,6 +10,7 @@ from keras_tuner.engine import hyperparameters as kinds
 from keras_tuner.engine.base_tuner import BaseTuner
 
 from trainables.errors import InputError
+from trainables.models import quoted
 from trainables.patching import replaced
 
 # Given a name, its declaration as a config would write it, and its default, gives the value.
@@ -54,7 +55,10 @@ class AskingHyperParameters(keras_tuner.HyperParameters):
         self.read.add(hp.name)
         if self.is_active(hp) and hp.name not in self.values:
             default = self._options[hp.default] if isinstance(hp, kinds.Choice) else hp.default
-            self.values[hp.name] = self._choose(hp.name, self._declaration(hp), default)
+            declaration = self._declaration(hp)
+            value = self._choose(hp.name, declaration, default)
+            # The config may have a number in quotes, which only this declaration shows to be one.
+            self.values[hp.name] = quoted.like(declaration.get("values", [default]), value)
         return super()._retrieve(hp)
 
     def _declaration(self, hp: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from cluster.config import loading, writing
+from cluster.config import loading, unquoting, writing
 from cluster.config.schema import Config, without_folder
 from cluster.search.schedulers.scheduler import rung_epochs
 from cluster.store.directory import Store
@@ -101,13 +101,15 @@ def for_the_store(config: Config) -> Config:
 
 
 def with_findings(config: Config, findings: Findings) -> Config:
-    """With what a HyperModel's `fit` decides of the keys that the config leaves out."""
+    """With what a HyperModel's `fit` decides of the keys that the config leaves out, and with each
+    quoted number read as the builder declares it.
+    """
     changed: dict[str, Any] = {}
     if findings.objective and "objective" not in config.model_fields_set:
         changed["objective"] = findings.objective
     if findings.traits.objective_at_end and "scheduler" not in config.search.model_fields_set:
         changed["search"] = config.search.model_copy(update={"scheduler": "none"})
-    return config.model_copy(update=changed)
+    return unquoting.for_builder(config.model_copy(update=changed), findings.declared)
 
 
 def is_settled(store: Store, last: Run, config: Config) -> bool:

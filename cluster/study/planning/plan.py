@@ -107,6 +107,7 @@ def make_plan(config: Config, launcher: Launcher, observer: Observer, download: 
     if findings.traits.objective_at_end and config.search.scheduler != "none":
         _require_no_scheduler(config, observer)
     config = changes.with_findings(config, findings)
+    task = task_of(config)
     space = _space(task, findings.declared, is_new=last is None)
     if config.search.has_user_classes:
         _check_user_classes(config, findings)

@@ -8,6 +8,7 @@ import pytest
 from cluster.config import unquoting, writing
 from cluster.config.loading import load, parse_setting
 from cluster.config.space.domains import Choice, Range
+from tests.support import DIGITS
 from trainables.errors import InputError
 
 BUILT_IN = """\
@@ -139,3 +140,25 @@ def test_a_path_that_exists_only_with_a_plain_space_is_refused():
 def test_a_pasted_setting_is_refused(setting):
     with pytest.raises(InputError, match=r"--set .*U\+"):
         parse_setting(setting)
+
+
+QUOTED_BUILDER = """
+import keras
+
+def build(hp):
+    head = keras.layers.Dense(10, use_bias=hp.Boolean("bias"))
+    assert hp.get("bias") is False
+    hidden = keras.layers.Dense(hp.Int("units", 2, 8))
+    model = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Flatten(), hidden, head])
+    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True), metrics=["accuracy"])
+    return model
+"""
+
+
+def test_a_builder_gets_the_number_that_was_quoted(quick):
+    Path("quoted.py").write_text(QUOTED_BUILDER)
+    space = {"units": "4", "bias": "false", "batch_size": "64"}
+    search = {"trials": 1, "max_epochs": 1}
+    quick.configure(**DIGITS, model="quoted.py:build", space=space, search=search)
+    for _ in range(2):  # the second continues the study, so the space must compare as the same
+        assert quick.run().results[0].params == {"units": 4, "bias": False, "batch_size": 64}
