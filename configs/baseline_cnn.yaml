@@ -2,6 +2,7 @@
 name: baseline_cnn
 data: {dataset: cifar10}
 model: cnn
+objective: auto  # val_accuracy, or val_balanced_accuracy if the classes are imbalanced
 space:
   blocks: 3
   padding: valid

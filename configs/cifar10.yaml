@@ -3,6 +3,7 @@ name: cifar10
 # An epoch is a quarter of a pass, so that each trial is judged within seconds.
 data: {dataset: cifar10, validation: 0.03, epochs_per_pass: 4}
 model: fast_cnn
+objective: auto  # val_accuracy, or val_balanced_accuracy if the classes are imbalanced
 space:
   learning_rate: {min: 2e-2, max: 4e-2, log: true}
   muon_scale: {min: 1.5, max: 3, log: true}

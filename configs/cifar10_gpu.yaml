@@ -2,6 +2,7 @@
 name: cifar10_gpu
 data: {dataset: cifar10}
 model: fast_cnn
+objective: auto  # val_accuracy, or val_balanced_accuracy if the classes are imbalanced
 space:
   learning_rate: {min: 3e-3, max: 3e-2, log: true}
   muon_scale: {min: 2, max: 10, log: true}

@@ -2,6 +2,7 @@
 name: fashion_cnn
 data: {dataset: fashion_mnist, validation: 0.05, epochs_per_pass: 2}
 model: fast_cnn
+objective: auto  # val_accuracy, or val_balanced_accuracy if the classes are imbalanced
 space:
   learning_rate: {min: 2e-2, max: 4e-2, log: true}
   muon_scale: {min: 1.5, max: 3, log: true}

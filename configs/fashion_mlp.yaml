@@ -2,6 +2,7 @@
 name: fashion_mlp
 data: {dataset: fashion_mnist}
 model: mlp
+objective: auto  # val_accuracy, or val_balanced_accuracy if the classes are imbalanced
 space:
   dense_layers: {min: 0, max: 8}
   units: {min: 16, max: 256}

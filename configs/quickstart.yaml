@@ -2,6 +2,7 @@
 name: quickstart
 data: {dataset: digits, validation: 0.2}
 model: cnn
+objective: auto  # val_accuracy, or val_balanced_accuracy if the classes are imbalanced
 space:
   learning_rate: {min: 1e-3, max: 1e-2, log: true}
   width: [16, 32, 64]

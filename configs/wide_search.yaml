@@ -2,6 +2,7 @@
 name: wide_search
 data: {dataset: cifar10}
 model: cnn
+objective: auto  # val_accuracy, or val_balanced_accuracy if the classes are imbalanced
 space:
   width_1: {min: 64, max: 192, step: 32}
   width_2: {min: 64, max: 192, step: 32}

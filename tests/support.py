@@ -22,6 +22,9 @@ from PIL import Image
 
 from cluster import study
 from cluster.store.directory import Store
+from trainables.data import named
+from trainables.data.images import TEST, TRAINING
+from trainables.data.splits import Split
 
 ROOT = Path(__file__).parents[1]
 TOY = {"trainable": "toy.py:Toy", "space": {"x": {"min": 0.0, "max": 1.0}}}
@@ -187,12 +190,22 @@ def write_parquet(path, images, labels, names=None):
     pq.write_table(table, path)
 
 
+def given(cached, split):
+    """The images that the files themselves put in a split."""
+    side = {"train": TRAINING, "validation": 0, "test": TEST}[split]
+    return Split(cached.whole, np.flatnonzero(cached.rows.given == side))
+
+
+def digits():
+    """Their pixels and labels."""
+    part = named.digits()
+    return next(iter(part.images.read())), np.array(part.labels)
+
+
 def write_digits(folder):
     """The digits as Parquet, with a test split, which is returned."""
-    from trainables.data import named
-
-    digits = named.digits()
-    images, labels = digits.images[..., 0], np.array(digits.labels)
+    pixels, labels = digits()
+    images = pixels[..., 0]
     write_parquet(folder / "train-0.parquet", images[:900], labels[:900])
     write_parquet(folder / "test-0.parquet", images[900:1200], labels[900:1200])
-    return digits.images[900:1200], labels[900:1200]
+    return pixels[900:1200], labels[900:1200]

@@ -4,6 +4,7 @@ import gc
 import os
 import shutil
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,10 +45,21 @@ def thread_limits(threads: int) -> dict[str, str]:
 
 def free_memory() -> int:
     """The available memory in bytes, capped by the container's limit."""
-    limit = Path("/sys/fs/cgroup/memory.max")
-    text = limit.read_text().strip() if limit.exists() else ""
-    available = int(psutil.virtual_memory().available)
-    return min(available, int(text)) if text.isdecimal() else available
+    return min([int(psutil.virtual_memory().available), *_memory_limits()])
+
+
+def _memory_limits() -> Iterator[int]:
+    """Of this process's control group and those above it, as Docker, systemd and Slurm set them."""
+    own = Path("/proc/self/cgroup")
+    for line in own.read_text().splitlines() if own.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if name := {"": "{}/memory.max", "memory": "memory/{}/memory.limit_in_bytes"}.get(
+            controllers
+        ):
+            for level in (Path(group), *Path(group).parents):
+                limit = Path(f"/sys/fs/cgroup/{name.format(level)}")
+                if limit.exists() and (text := limit.read_text().strip()).isdecimal():
+                    yield int(text)
 
 
 def collect_garbage_rarely() -> None:

@@ -17,9 +17,12 @@ from trainables.models.shared_parameters import METRICS
 from trainables.models.table import MODELS
 
 _TEXT_KEYS = {"name", "storage", "model", "trainable", "data.path", "search.warm_start"}
+_TEXT_KEYS |= {"data.images", "data.columns.image", "data.columns.label"}
 _SECTIONS: dict[str, type[BaseModel]] = {
     "": Config,
     "data": schema.Data,
+    "columns": schema.Columns,
+    "data.columns": schema.Columns,
     "objective": schema.Objective,
     "search": schema.Search,
     "resources": schema.Resources,
@@ -130,6 +133,7 @@ def _is_key(sections: list[str], last: str) -> bool:
 
 def _anchor_files(raw: dict[str, Any], base: Path) -> None:
     _anchor(raw.get("data"), "path", base)
+    _anchor(raw.get("data"), "images", base)
     _anchor(raw.get("search"), "warm_start", base)
     for key in ("model", "trainable"):
         _anchor_code(raw, key, base)
@@ -159,7 +163,7 @@ def _absolute(path: str, base: Path) -> str:
 def _conform(config: Config) -> Config:
     if config.model not in MODELS:
         return config
-    if (metric := config.objective.metric) not in (*METRICS, "acc", "val_acc"):
+    if (metric := config.objective.metric) not in (*METRICS, "acc", "val_acc", schema.AUTO):
         hint = f"choose from {', '.join(METRICS)}"
         raise InputError(f"objective.metric: {config.model} does not report {metric}; {hint}")
     builtin.require_known(config.space, MODELS[config.model].parameters, config.model)
@@ -178,6 +182,8 @@ def _explain(problem: ErrorDetails) -> str:
     if kind == "extra_forbidden":
         known = _SECTIONS[parts[-2] if len(parts) > 1 else ""].model_fields
         hint = "put a space after the colon" if ":" in parts[-1] else suggestion(parts[-1], known)
+        if parts[:2] == ["space", "class_weight"]:
+            hint = "write the weights as {value: {cat: 1, dog: 5}}"
         text = f"no such key; {hint}"
     elif kind == "missing":
         text = "this key is required"

@@ -16,6 +16,7 @@ from trainables.models.table import APPLICATIONS, MODELS
 MOST_TRIALS = 1_000_000
 MOST_REPEATS = 100
 DEFAULT_TRIALS = 32
+AUTO = "auto"  # the objective that is settled by the data's class counts
 # The keys of the tables in cluster/search, which this layer cannot import.
 SAMPLER_NAMES = ("random", "grid", "sobol", "bayesian", "forest")
 SCHEDULER_NAMES = ("none", "asha", "asha_promotion", "hyperband", "forecast")
@@ -82,6 +83,12 @@ def _scheduler(value: Any) -> Any:
     return _name_or_class("none" if value is None else value, SCHEDULER_NAMES)
 
 
+def _column(value: Any) -> Any:
+    if value is None or value is False or (isinstance(value, str) and value):
+        return value
+    raise ValueError(f"got {value!r}; give a column's name, or false for none")
+
+
 def _auto(value: Any) -> Any:
     return None if _spelling(value) == "auto" else value
 
@@ -93,19 +100,38 @@ _Text = Annotated[str, Field(min_length=1)]
 _Dataset = Literal["cifar10", "cifar100", "mnist", "fashion_mnist", "digits"]
 
 
+class Columns(Section):
+    """None takes an obvious name, and false takes no column."""
+
+    image: _Text | None = None
+    label: _Text | None = None
+    group: Annotated[_Text | Literal[False] | None, BeforeValidator(_column)] = None
+    split: Annotated[_Text | Literal[False] | None, BeforeValidator(_column)] = None
+
+
 class Data(Section):
     dataset: Annotated[_Dataset, _Word] | None = None
     path: _Text | None = None
+    images: _Text | None = None
+    columns: Columns = Columns()
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    test: Annotated[float, Field(gt=0, lt=1)] | None = None
     folds: Annotated[_Count, Field(ge=2, le=MOST_REPEATS)] | None = None
     limit: _Count | None = None
     image_size: Annotated[list[int], BeforeValidator(_sides)] | None = None
+    resize: Annotated[Literal["stretch", "crop", "pad"], _Word] = "stretch"
     epochs_per_pass: Annotated[_Count, Field(le=1000)] = 1
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not (self.dataset or self.path):
             raise ValueError("give dataset (such as cifar10) or path")
+        if self.resize != "stretch" and not self.image_size:
+            raise ValueError(f"resize: {self.resize} needs image_size, such as 64")
+        if not self.path and (self.images or self.columns != Columns()):
+            raise ValueError("columns and images describe your own table; give its path")
+        if self.test and not self.folds and self.test + self.validation >= 1:
+            raise ValueError("validation and test together leave no images to train on")
         return self
 
     @property
@@ -127,7 +153,7 @@ class Objective(Section):
         last = re.split("[_/ ]", metric.lower())[-1]
         if last in ("loss", "error", "crossentropy"):
             return entry | {"mode": "min"}
-        if last in ("accuracy", "acc", "auc", "precision", "recall", "f1"):
+        if last in ("accuracy", "acc", "auc", "precision", "recall", "f1") or metric == AUTO:
             return entry | {"mode": "max"}
         raise ValueError(
             f"is a higher {metric} better? Add mode: max or mode: min. "

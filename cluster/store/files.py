@@ -59,10 +59,13 @@ class Files:
 
     def names(self, folder: str) -> list[str]:
         """The files at any depth under a folder, relative to it, in order."""
+        return sorted(self.sizes(folder))
+
+    def sizes(self, folder: str) -> dict[str, int]:
         base = self._path(folder).rstrip("/")
         selector = fs.FileSelector(base, allow_not_found=True, recursive=True)
         listing = self._retried("list", folder, lambda: self._fs.get_file_info(selector))
-        return sorted(info.path[len(base) + 1 :] for info in listing if info.is_file)
+        return {info.path[len(base) + 1 :]: info.size for info in listing if info.is_file}
 
     def _path(self, name: str) -> str:
         return f"{self.root}/{name}"

@@ -1,40 +1,37 @@
 """Decoded images, shared through the store to machines that may not have the data."""
 
-import io
-from typing import Any
-
-import numpy as np
-
 from cluster.errors import StudyError
 from cluster.store.directory import Store
-from cluster.store.records import DataSummary
+from trainables.data import cache, copying
 from trainables.data.cache import Cached
-from trainables.data.images import Decoded, Labelled, Progress, Source
+from trainables.data.images import Progress
 
 
-def share_images(store: Store, cached: Cached) -> None:
+def share_images(store: Store, cached: Cached, progress: Progress) -> None:
+    """Files that an earlier run has written whole are not written again."""
     folder = f"data/{cached.fingerprint}"
-    present = store.files.names(folder)
-    for path in cached.directory.glob("*.npy"):
-        if path.name not in present:
-            store.files.write(f"{folder}/{path.name}", path.read_bytes())
+    present = store.files.sizes(folder)
+    missing = [name for name, (size, _) in cached.files.items() if present.get(name) != size]
+
+    def write(name: str) -> None:
+        store.files.write(f"{folder}/{name}", (cached.directory / name).read_bytes())
+
+    label = "lending the images to the other machines"
+    copying.in_parallel(write, missing, lambda done: progress(label, done, len(missing)))
+    write(cache.ABOUT_FILE)
 
 
 def delete_shared_images(store: Store) -> None:
-    for name in store.files.names("data"):
-        store.files.delete(f"data/{name}")
+    copying.in_parallel(lambda name: store.files.delete(f"data/{name}"), store.files.names("data"))
 
 
-def shared_images(store: Store, data: DataSummary) -> Source:
-    def array(name: str) -> Any:
-        if (content := store.files.read(f"data/{data.fingerprint}/{name}.npy")) is None:
+def fetch_shared_images(store: Store, fingerprint: str) -> None:
+    """They stay in this machine's cache, for any later study of the same images."""
+
+    def read(name: str) -> bytes:
+        if (content := store.files.read(f"data/{fingerprint}/{name}")) is None:
             raise StudyError(f"the images have gone from {store.files.location}")
-        return np.load(io.BytesIO(content))
+        return content
 
-    def part(name: str) -> Labelled:
-        return Labelled(array(f"{name}-images"), array(f"{name}-labels"))
-
-    def decode(progress: Progress) -> Decoded:
-        return Decoded(part("train"), part("test") if data.test else None, data.shape.class_names)
-
-    return Source(data.fingerprint, decode)
+    if cache.lookup(fingerprint) is None:
+        copying.copy_in(fingerprint, read)

@@ -12,6 +12,7 @@ from cluster.config.space.grid import Branch
 from cluster.store.ranking import Ranking
 from trainables.builders.traits import BuilderTraits
 from trainables.data.images import DataShape
+from trainables.data.overlap import Overlap
 
 TrialStatus = Literal["running", "paused", "completed", "stopped", "diverged", "failed"]
 IMBALANCE = 3  # the largest class has at least this many times the images of the smallest
@@ -111,6 +112,18 @@ class DataSummary(Record):
     validation_counts: list[list[int]] = []  # for each fold, of each class
     # The validation images of all folds, with each group and each set of copies counted once.
     independent_validation: int | None = None
+    groups: int = 0
+    copies: int = 0  # images that repeat an earlier one
+    given: list[str] = []  # validation and test, where the files have that split themselves
+    overlaps: list[Overlap] = []
+    bit_depth: int | None = None  # that its 16-bit images use
+    notes: list[str] = []  # on what has been passed over
+    # Each image's side, packed. It is kept so that no later scikit-learn can move an image.
+    sides: str | None = None
+
+    @property
+    def is_format_1(self) -> bool:
+        return self.sides is None
 
     @property
     def is_imbalanced(self) -> bool:
@@ -126,6 +139,7 @@ class Findings(Record):
     branches: list[Branch] | None = None  # a builder's grid
     traits: BuilderTraits = BuilderTraits()
     normalizations: list[str] = []  # those that a builder's models get by default
+    array_bytes: int = 0  # that each worker holds for a builder's own `fit`
     objective: Objective | None = None  # where the config names none, a `fit` may settle it
     warnings: list[str] = []
 

@@ -8,7 +8,7 @@ from cluster.analysis.rates import RateTest
 from cluster.study.observer import Observer
 from cluster.study.planning import machine
 from cluster.study.planning.plan import ConfigSource, reading
-from cluster.worker import sources
+from cluster.worker.data import load_data
 from cluster.worker.tasks.table import task_of
 from trainables.errors import InputError
 from trainables.hardware import Hardware, best_precision, thread_limits
@@ -31,7 +31,7 @@ def lr_find(
             raise InputError("lr-find needs a model; a trainable's loop is its own")
         space = task.space({})
         params = space.choose(lambda name: space.domains[name].middle())
-        cached, _ = sources.load_data(loaded.data, loaded.seed, observer.working)
+        cached = load_data(loaded.data, loaded.seed, observer.working).cached
         shares = machine.share_out(loaded, cached.shape)
         # A builder may not work in 16 bits, and a few hundred steps do not need them.
         best = best_precision(on_gpu=bool(shares.gpus))

@@ -18,10 +18,9 @@ from cluster.errors import StudyError
 from cluster.store import images, proof
 from cluster.store.directory import Store
 from cluster.store.records import Trial
-from cluster.worker import sources
+from cluster.worker.data import study_data
 from cluster.worker.tasks.table import task_of
-from trainables.data.cache import Cached
-from trainables.data.splits import SearchData
+from trainables.data.splits import Divided, SearchData
 from trainables.errors import InputError
 from trainables.hardware import Hardware, thread_limits
 from trainables.protocol import TrialContext
@@ -67,21 +66,17 @@ class WorkerContext:
             raise StudyError(f"on {socket.gethostname()}: {error}") from error
 
     @cached_property
-    def data(self) -> tuple[Cached, list[SearchData]] | None:
+    def data(self) -> Divided | None:
         if self.config.data is None or self.run.data is None:
             return None
         data = self.config.data.model_copy(update={"path": self._job.data_path})
-        shared = None
         if self._job.uses_shared_images:
-            shared = images.shared_images(self.store, self.run.data)
-        cached, folds = sources.load_data(data, self.config.seed, sources.silent, shared)
-        if cached.fingerprint != self.run.data.fingerprint:
-            raise InputError(f"{data.path or data.dataset} holds other images than the study's")
-        return cached, folds
+            images.fetch_shared_images(self.store, self.run.data.fingerprint)
+        return study_data(data, self.config.seed, self.run.data)
 
     def trainables(self, trial: Trial, choices: Choices | None) -> Repeats:
         """The trial, once for each repeat and fold."""
-        folds: Sequence[SearchData | None] = self.data[1] if self.data else [None]
+        folds: Sequence[SearchData | None] = self.data.folds if self.data else [None]
         if self.run.is_refit:
             folds = [fold and fold.pooled() for fold in folds[:1]]
         repeats = range(trial.first_repeat, trial.first_repeat + self.config.search.repeats)

@@ -2,7 +2,7 @@
 
 from cluster.config.schema import Config
 from cluster.config.space.conditions import Params
-from cluster.worker import sources
+from cluster.worker.data import load_data
 from cluster.worker.tasks.keras_task import KerasTask
 from cluster.worker.tasks.table import task_of
 from trainables.errors import InfeasibleError, InputError
@@ -17,7 +17,7 @@ def sweep(
     """The parameters that were used, with a builder's defaults, and each step's rate and loss."""
     task = task_of(config)
     assert config.data and isinstance(task, KerasTask)
-    _, (data, *_) = sources.load_data(config.data, config.seed, sources.silent)
+    data = load_data(config.data, config.seed).folds[0]
     recipe = task.range_test_recipe(params, data.shape)
     try:
         return params, range_test.sweep(Classifier(recipe, data, hardware, config.seed, 1), steps)

@@ -21,14 +21,14 @@ def score_winner(job: Job, trial: Trial, epoch: int) -> Winner:
 
     context = WorkerContext(job)
     assert context.data and isinstance(context.task, KerasTask)
-    cached, (data, *_) = context.data
+    data, test = context.data.folds[0], context.data.test
     with checkpoint(context, trial, epoch) as directory:
         made = context.task.assembled(context, trial, directory)
         recorded = trial.epochs[epoch - 1].exported_metrics
         require_faithful(context, made, model := made.model, directory, recorded)
     described = anatomy.describe(made.inner, made.encoding, data.validation)
     layers = [Layer(**layer) for layer in described]
-    labels, predicted = data.validation.labels, predict(model, data.validation.images)
+    labels, predicted = data.validation.labels, predict(model, data.validation)
     right = predicted.argmax(axis=1) == labels
     wrong = np.flatnonzero(~right)
     wrong = wrong[:: max(1, len(wrong) // _SAMPLE_IMAGES)][:_SAMPLE_IMAGES]  # rows may be by class
@@ -39,9 +39,8 @@ def score_winner(job: Job, trial: Trial, epoch: int) -> Winner:
         "mistaken_images": data.validation.take(wrong),
     }
     accuracy = None
-    if cached.test_images:
-        test = cached.part("test")
-        classes = predict(model, test.images).argmax(axis=1)
+    if len(test):
+        classes = predict(model, test).argmax(axis=1)
         arrays |= {"test_labels": test.labels, "test_classes": classes}
         accuracy = float(np.mean(classes == test.labels))
     np.savez_compressed(content := io.BytesIO(), **arrays)

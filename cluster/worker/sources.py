@@ -1,38 +1,14 @@
-"""From a config's names to the data and the code that they stand for."""
+"""From a config's `file.py:name` to the code that it stands for."""
 
 import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cluster.config.schema import Config, Data
+from cluster.config.schema import Config
 from cluster.config.space.builtin import errors_prefixed
 from trainables import user_code
-from trainables.data import cache, finding, splits
-from trainables.data.images import Progress, Source
-
-
-def silent(label: str, done: int, total: int) -> None:
-    pass
-
-
-def find_data(data: Data) -> Source:
-    with errors_prefixed("data.path"):
-        return finding.find(data.dataset, data.path, data.size)
-
-
-def load_data(
-    data: Data, seed: int, progress: Progress, source: Source | None = None
-) -> tuple[cache.Cached, list[splits.SearchData]]:
-    """The images, and their division for each fold."""
-    source = source or find_data(data)
-    with errors_prefixed("data.path" if data.path else "data.dataset"):
-        cached = cache.fetch(source, progress)
-    with errors_prefixed("data"):
-        folds = splits.split(cached, splits.Cut(data.validation, data.folds, data.limit, seed))
-    return cached, [replace(fold, epochs_per_pass=data.epochs_per_pass) for fold in folds]
 
 
 def import_named(config: Config, key: str, root: Path, source: Mapping[str, bytes]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from cluster.config.schema import Data
-from cluster.worker import sources
+from cluster.worker.data import load_data
 from scripts.benchmark.contest import NO_GPU, data_option
 from trainables.hardware import Hardware, best_precision, thread_limits
 
@@ -46,7 +46,7 @@ def main(data: str, rounds: int, only: str) -> None:
     from trainables.training.classifier import Classifier
     from trainables.training.recipes import BuiltInRecipe
 
-    _, (images, *_) = sources.load_data(Data(path=data, limit=3200), 0, sources.silent)
+    images = load_data(Data(path=data, limit=3200), 0).folds[0]
     hardware = Hardware(threads=1, gpus=0, precision=best_precision(on_gpu=False))
     chosen = [option for option in _OPTIONS if only in str(option)]
     models = [

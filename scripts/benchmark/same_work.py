@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from cluster.config.schema import Data
-from cluster.worker import sources
+from cluster.worker.data import load_data
 from scripts.benchmark import contest
 from scripts.benchmark.contest import Entry
 
@@ -59,7 +59,7 @@ def split_alike(ours: str, seed: int, folder: str) -> str:
 
     Two samples of 5,000 images can differ in difficulty by more than two seeds do.
     """
-    _, (split,) = sources.load_data(Data(path=ours), seed, sources.silent)
+    (split,) = load_data(Data(path=ours), seed).folds
     shutil.copytree(ours, folder, dirs_exist_ok=True)
     order = np.concatenate([split.train.rows, split.validation.rows])
     pq.write_table(pq.read_table(f"{ours}/train.parquet").take(order), f"{folder}/train.parquet")

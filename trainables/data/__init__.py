@@ -1,1 +1,1 @@
-"""Labelled images: read once into a cache on each machine, then shared by memory mapping."""
+"""Labelled images: decoded once into a cache on each machine, which all its workers read."""

@@ -1,20 +1,38 @@
-"""Decoded images on local disk. Workers map the same files, so a machine holds one copy."""
+"""Decoded data sets on local disk, each in a folder that is named by its fingerprint."""
 
-import hashlib
 import json
 import os
 import shutil
-from dataclasses import dataclass
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from trainables.data.images import DataShape, Decoded, Labelled, Progress, Source
+from trainables.data import shards
+from trainables.data.images import DataShape, Integers, Labelled, Sides
 from trainables.errors import InputError
 
-_LAYOUT = 2  # raise it when decoding or these files change
+ABOUT_FILE, ROWS_FILE = "about.json", "rows.npz"
+LAYOUT = 3  # raise it when decoding or these files change
+_BLOCK_BYTES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Rows:
+    """All that is known of each image, but its pixels."""
+
+    labels: Integers
+    given: Sides  # the split that the files put it in
+    groups: Integers  # -1 if it has none
+    copies: Integers  # the row of the first identical image
+    units: Integers
 
 
 @dataclass(frozen=True)
@@ -22,74 +40,78 @@ class Cached:
     directory: Path
     shape: DataShape
     fingerprint: str  # of the decoded content, so a copy elsewhere has the same one
-    test_images: int
+    count: int
+    per_shard: int
+    bit_depth: int  # that its 16-bit images use, or 0 if it has none
+    files: dict[str, tuple[int, int]] = field(repr=False)  # the size and CRC-32 of each
 
-    def part(self, name: str) -> Labelled:
-        return Labelled(
-            np.load(self.directory / f"{name}-images.npy", mmap_mode="r"),
-            np.load(self.directory / f"{name}-labels.npy"),
-        )
+    @classmethod
+    def described_by(cls, about: bytes, directory: Path) -> Self:
+        fields: dict[str, Any] = json.loads(about)
+        shape = DataShape(tuple(fields.pop("image")), tuple(fields.pop("class_names")))
+        files = {name: (size, crc) for name, (size, crc) in fields.pop("files").items()}
+        return cls(directory, shape, files=files, **fields)
+
+    def about(self) -> bytes:
+        names = ("fingerprint", "count", "per_shard", "bit_depth", "files")
+        return json.dumps(vars(self.shape) | {n: getattr(self, n) for n in names}).encode()
+
+    @cached_property
+    def rows(self) -> Rows:
+        with np.load(self.directory / ROWS_FILE) as arrays:
+            return Rows(**arrays)
+
+    @cached_property
+    def whole(self) -> Labelled:
+        images = shards.open_images(self.directory, (self.count, *self.shape.image), self.per_shard)
+        return Labelled(images, self.rows.labels, self.rows.units)
 
 
 def cache_root() -> Path:
     return Path(os.environ.get("TUNEFLEET_CACHE") or user_cache_path("tunefleet")).absolute()
 
 
-def _entry(source: Source) -> Path:
-    key = hashlib.sha256(f"{_LAYOUT} {source.identity}".encode()).hexdigest()[:20]
-    return cache_root() / "data" / key
+def data_folder() -> Path:
+    return cache_root() / f"data-{LAYOUT}"
 
 
-def holds(source: Source) -> bool:
-    return _is_whole(_entry(source))
+def lookup(fingerprint: str) -> Cached | None:
+    """None unless every file is there. A tool that cleans old files may have deleted only some."""
+    directory = data_folder() / fingerprint
+    try:
+        cached = Cached.described_by((directory / ABOUT_FILE).read_bytes(), directory)
+        sizes = ((directory / name).stat().st_size == n for name, (n, _) in cached.files.items())
+        return cached if all(sizes) else None
+    except (OSError, ValueError):
+        return None
 
 
-def fetch(source: Source, progress: Progress) -> Cached:
-    directory = _entry(source)
-    if not _is_whole(directory):
-        try:
-            directory.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(directory.with_suffix(".lock")):
-                if not _is_whole(directory):
-                    shutil.rmtree(directory, ignore_errors=True)
-                    _write(source.decode(progress), directory)
-        except OSError as error:
-            raise InputError(
-                f"cannot cache the images in {cache_root()}: {error.strerror or error}; "
-                "set TUNEFLEET_CACHE to a folder with room"
-            ) from error
-    about = json.loads((directory / "about.json").read_bytes())
-    shape = DataShape(tuple(about["image"]), tuple(about["class_names"]))
-    return Cached(directory, shape, about["fingerprint"], about["test_images"])
+def size_and_crc(path: Path) -> tuple[int, int]:
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            crc = zlib.crc32(block, crc)
+        return file.tell(), crc
 
 
-def _is_whole(directory: Path) -> bool:
-    """Whether every file is there. A tool that cleans old files may have deleted only some."""
-    if not (about := directory / "about.json").exists():
-        return False
-    parts = ["train", "test"] if json.loads(about.read_bytes())["test_images"] else ["train"]
-    return all(
-        (directory / f"{p}-{kind}.npy").exists() for p in parts for kind in ("images", "labels")
-    )
+@contextmanager
+def writing(name: str) -> Iterator[None]:
+    """One process at a time writes an entry. A fault of the disk is explained."""
+    try:
+        data_folder().mkdir(parents=True, exist_ok=True)
+        with FileLock(data_folder() / f"{name}.lock"):
+            yield
+    except OSError as error:
+        raise InputError(
+            f"cannot cache the images in {cache_root()}: {error.strerror or error}; "
+            "set TUNEFLEET_CACHE to a folder with room"
+        ) from error
 
 
-def _write(decoded: Decoded, directory: Path) -> None:
-    partial = directory.with_suffix(".partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
-    image = decoded.train.images.shape[1:]
-    digest = hashlib.sha256(json.dumps([image, decoded.class_names]).encode())
-    for name, part in (("train", decoded.train), ("test", decoded.test)):
-        if part is not None:
-            np.save(partial / f"{name}-images.npy", part.images)
-            np.save(partial / f"{name}-labels.npy", part.labels)
-            digest.update(part.images.data)
-            digest.update(part.labels.data)
-    about = {
-        "image": image,
-        "class_names": decoded.class_names,
-        "fingerprint": digest.hexdigest(),
-        "test_images": len(decoded.test.labels) if decoded.test else 0,
-    }
-    (partial / "about.json").write_text(json.dumps(about))
-    partial.rename(directory)
+def require_disk(needed: int, what: str) -> None:
+    if needed > (free := shutil.disk_usage(data_folder()).free):
+        raise InputError(
+            f"{what} take {needed / 1e9:,.1f} GB, and the disk of {cache_root()} has "
+            f"{free / 1e9:,.1f} GB free; lower data.image_size, set data.limit, clear that "
+            "folder, or set TUNEFLEET_CACHE to one with room"
+        )

@@ -1,72 +1,139 @@
-"""From image files to one array, as a viewer would show them."""
+"""Decodes a data set as a stream of chunks, on all cores."""
 
 import io
-from collections.abc import Iterable, Iterator
+import math
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import chain, islice
 
 import numpy as np
 from PIL import Image
 from pyarrow import fs
 
-from trainables.data.images import Pixels, Progress, Size, require_room
+from trainables.data import viewing
+from trainables.data.images import Pixels, Progress
+from trainables.data.parts import ArrayImages, Encoded, EncodedImages, Part
+from trainables.data.viewing import Form
 from trainables.errors import InputError
 
-# Where an image is, in words, and its bytes; or its path, and the file system that holds it.
-Encoded = tuple[str, bytes | fs.FileSystem]
-
-_GREY_MODES = {"1", "L", "LA"}
-_ORIENTATION = 0x0112
-_TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE"}
-_TURNS |= {6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
 _CHUNK_PIXELS = 1_000_000
 _SMALLEST_COST = 32 * 32  # in pixels: opening any image takes about this long
+_CHUNKS_AHEAD = 24  # for each process; this bounds the memory if the disk is slower than they are
 
 
-def decode(encoded: Iterable[Encoded], count: int, size: Size | None, progress: Progress) -> Pixels:
-    rest = iter(encoded)
-    first = next(rest)
-    sample = _decode_chunk([first], size, None)
-    with Image.open(io.BytesIO(_content(first))) as original:
-        per_chunk = max(1, _CHUNK_PIXELS // max(_SMALLEST_COST, original.width * original.height))
-    require_room(count, sample.shape[1:])
-    images = np.empty((count, *sample.shape[1:]), np.uint8)
-    done = 0
-    chunks = _chunks(chain([first], rest), per_chunk)
-    for pixels in _decode_chunks(chunks, count // per_chunk, size, sample.shape[1:3]):
-        if pixels.shape[3] > images.shape[3]:  # the first colour image, after grey ones
-            require_room(count, pixels.shape[1:])
-            images = images.repeat(3, axis=3)
-        images[done : done + len(pixels)] = pixels
-        done += len(pixels)
-        progress("decoding images", done, count)
-    return images
+class DamagedError(Exception):
+    def __init__(self, problems: list[str]) -> None:
+        self.problems = problems  # a line for each image
 
 
-def from_array(pixels: Pixels, size: Size | None) -> Pixels:
-    """Decoded images, brought to the form that they would have as files."""
-    if pixels.shape[3] != 4 and size in (None, pixels.shape[1:3]):
-        return pixels
-    require_room(len(pixels), (*(size or pixels.shape[1:3]), pixels.shape[3]))
-    planes = pixels[..., 0] if pixels.shape[3] == 1 else pixels
-    return np.stack([_as_array(Image.fromarray(image), size) for image in planes])
+class WiderFormError(Exception):
+    """An image is in colour, or brighter, where none before it was. All must be decoded again."""
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
 
 
-def _chunks(items: Iterator[Encoded], length: int) -> Iterator[list[Encoded]]:
-    while chunk := list(islice(items, length)):
-        yield chunk
+@dataclass
+class _Chunk:
+    form: Form  # the one that its images need
+    images: list[Pixels] | Pixels = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
 
 
-def _decode_chunks(
-    chunks: Iterator[list[Encoded]], count: int, size: Size | None, expected: tuple[int, ...]
-) -> Iterable[Pixels]:
-    if count < 8:  # starting processes would take longer
-        return (_decode_chunk(chunk, size, expected) for chunk in chunks)
-    from joblib import Parallel, cpu_count, delayed
+class Decoder:
+    """Making one decodes the first image, which gives the size of all."""
 
-    pool = Parallel(min(cpu_count(), count // 4), return_as="generator", idle_worker_timeout=1)
-    decoded: Iterable[Pixels] = pool(delayed(_decode_chunk)(c, size, expected) for c in chunks)
-    return decoded
+    def __init__(self, parts: Sequence[Part], form: Form) -> None:
+        self._parts, self.count = parts, sum(len(part.labels) for part in parts)
+        self._is_encoded = isinstance(parts[0].images, EncodedImages)
+        self._original_pixels = 0
+        first = self._first_file(form) if self._is_encoded else self._first_array(form)
+        self.form, self._sides = first.form, first.images[0].shape[:2]
+
+    @property
+    def image(self) -> tuple[int, int, int]:
+        return self._sides[0], self._sides[1], self.form.channels
+
+    def stream(self, progress: Progress) -> Generator[Pixels, None, None]:
+        problems: list[str] = []
+        done = 0
+        for chunk in self._file_chunks() if self._is_encoded else self._array_chunks(self.form):
+            problems += chunk.problems
+            if not problems:  # after one, the rest is read only to name them all
+                if chunk.form != self.form:
+                    raise WiderFormError(chunk.form)
+                yield np.asarray(chunk.images)
+            done += len(chunk.images) + len(chunk.problems)
+            progress("decoding images", done, self.count)
+        if problems:
+            raise DamagedError(problems)
+
+    def _files(self) -> Iterator[Encoded]:
+        for part in self._parts:
+            assert isinstance(part.images, EncodedImages)
+            yield from part.images.read()
+
+    def _first_file(self, form: Form) -> _Chunk:
+        problems = []
+        for item in self._files():
+            if len((chunk := _decode([item], form, None)).images):
+                with Image.open(io.BytesIO(_content(item))) as original:
+                    self._original_pixels = original.width * original.height
+                return chunk
+            problems += chunk.problems
+        raise DamagedError(problems)
+
+    def _first_array(self, form: Form) -> _Chunk:
+        shapes = {
+            p.origin: p.images.image for p in self._parts if isinstance(p.images, ArrayImages)
+        }
+        first = next(iter(shapes.values()))
+        for origin, image in shapes.items():
+            if not math.prod(image):
+                raise InputError(f"{origin} has images of shape {image}")
+            if not form.size and image[:2] != first[:2]:
+                raise _mixed_sizes(origin, image, first)
+            form = form.widened(min(image[2], 3), 0)
+        return next(self._array_chunks(form))
+
+    def _array_chunks(self, form: Form) -> Iterator[_Chunk]:
+        for part in self._parts:
+            assert isinstance(part.images, ArrayImages)
+            image = part.images.image
+            is_ready = image[2] != 4 and form.size in (None, image[:2])
+            length = max(1, _CHUNK_PIXELS // math.prod(form.size or image[:2]))
+            for array in part.images.read():
+                for start in range(0, len(array), length):
+                    pixels, bit_depth = viewing.as_bytes(array[start : start + length], form)
+                    if not is_ready:
+                        pixels = np.stack([viewing.of_array(one, form)[0] for one in pixels])
+                    shape = (*pixels.shape[:3], form.channels)
+                    yield _Chunk(form.widened(0, bit_depth), np.broadcast_to(pixels, shape))
+
+    def _file_chunks(self) -> Iterator[_Chunk]:
+        cost = max(_SMALLEST_COST, self._original_pixels, math.prod(self._sides))
+        files, length = self._files(), max(1, _CHUNK_PIXELS // cost)
+        chunks = iter(lambda: list(islice(files, length)), [])
+        if (count := self.count // length) < 8:  # starting processes would take longer
+            yield from (_decode(chunk, self.form, self._sides) for chunk in chunks)
+            return
+        from joblib import Parallel, cpu_count, delayed
+
+        processes = min(cpu_count(), count // 4)
+        with Parallel(processes, return_as="generator", idle_worker_timeout=1) as pool:
+            for first in chunks:
+                ahead = chain([first], islice(chunks, _CHUNKS_AHEAD * processes))
+                decoded = pool(delayed(_decode)(chunk, self.form, self._sides) for chunk in ahead)
+                try:
+                    for chunk in decoded:  # noqa: UP028
+                        yield chunk
+                except GeneratorExit:  # joblib would warn of the work that is dropped
+                    with suppress(InputError):
+                        deque(decoded, 0)
+                    raise
 
 
 def _content(item: Encoded) -> bytes:
@@ -80,55 +147,37 @@ def _content(item: Encoded) -> bytes:
         raise InputError(f"cannot read {path}: {error}") from error
 
 
-def _decode_chunk(
-    chunk: list[Encoded], size: Size | None, expected: tuple[int, ...] | None
-) -> Pixels:
-    _, holder = chunk[0]
-    remote = not isinstance(holder, bytes | fs.LocalFileSystem)
-    images = []
+def _decode(items: list[Encoded], form: Form, sides: tuple[int, ...] | None) -> _Chunk:
+    remote = not isinstance(items[0][1], bytes | fs.LocalFileSystem)
+    images, problems = [], []
+    channels = bit_depth = 0
     with ThreadPoolExecutor(16) as pool:
-        contents = pool.map(_content, chunk) if remote else map(_content, chunk)
-        for (where, _), content in zip(chunk, contents, strict=True):
+        contents: Iterable[bytes] = pool.map(_content, items) if remote else map(_content, items)
+        for (where, _), content in zip(items, contents, strict=True):
             try:
-                pixels = _as_array(Image.open(io.BytesIO(content)), size)
-            except Image.DecompressionBombError as error:
-                raise InputError(f"{where}: the image is too large to open; shrink it") from error
-            except InputError as error:
-                raise InputError(f"{where}: {error}") from error
+                pixels, needed = viewing.of_file(content, form)
             except Exception as error:  # each of Pillow's codecs fails in its own way
-                raise InputError(f"{where}: the image is damaged; mend or remove it") from error
-            if expected and pixels.shape[:2] != expected:
-                raise mixed_sizes(where, pixels.shape, expected)
+                problems.append(f"{where}: {_reason(error)}")
+                continue
+            if sides and pixels.shape[:2] != sides:
+                raise _mixed_sizes(where, pixels.shape, sides)
+            channels, bit_depth = max(channels, pixels.shape[2]), max(bit_depth, needed)
             images.append(pixels)
-    if len({image.shape for image in images}) > 1:  # grey images among colour ones
-        return np.stack(np.broadcast_arrays(*images))
-    return np.stack(images)
+    form = form.widened(channels, bit_depth)
+    stacked = np.empty((len(images), *(images[0].shape[:2] if images else ()), form.channels), "u1")
+    for row, pixels in enumerate(images):
+        stacked[row] = pixels  # which repeats the channel of a grey image among colour ones
+    return _Chunk(form, stacked, problems)
 
 
-def mixed_sizes(where: str, found: tuple[int, ...], first: tuple[int, ...]) -> InputError:
+def _reason(error: Exception) -> str:
+    if isinstance(error, Image.DecompressionBombError):
+        return "the image is too large to open; shrink it"
+    return str(error) if isinstance(error, InputError) else "the image is damaged"
+
+
+def _mixed_sizes(where: str, found: tuple[int, ...], first: tuple[int, ...]) -> InputError:
     return InputError(
         f"{where} is {found[1]}x{found[0]} but the first image is {first[1]}x{first[0]}; "
         "set data.image_size, such as 64, to resize them all"
     )
-
-
-def _as_array(image: Image.Image, size: Size | None) -> Pixels:
-    if image.format == "TIFF":
-        image.load()  # which turns it upright
-    if size:  # a JPEG can be decoded at an eighth of its size, for a fraction of the work
-        image.draft(None, (2 * max(size), 2 * max(size)))
-    # Pillow's exif_transpose also rewrites the tags, and fails on odd ones.
-    if "exif" in image.info and (turn := _TURNS.get(image.getexif().get(_ORIENTATION, 1))):
-        image = image.transpose(Image.Transpose[turn])
-    if image.mode == "F" or (image.mode == "I" and image.format != "PPM"):
-        raise InputError("its pixels have 32 bits, and so no known range; save it with 8 or 16")
-    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip instead of scaling
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    mode = "L" if image.mode in _GREY_MODES else "RGB"
-    if image.has_transparency_data:  # the colours under clear pixels are arbitrary
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode != mode:
-        image = image.convert(mode)
-    if size and image.size != size[::-1]:
-        image = image.resize((size[1], size[0]), Image.Resampling.BILINEAR)
-    return np.atleast_3d(np.asarray(image))

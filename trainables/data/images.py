@@ -1,8 +1,9 @@
-"""The decoded form that every reader produces."""
+"""The words that all of this package uses for images."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,31 +13,32 @@ from trainables.hardware import free_memory
 
 Pixels = NDArray[np.uint8]  # image, row, column, channel
 Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 Size = tuple[int, int]  # height, width
+
+# For each image, the fold that validates on it, counted from 0, or else one of these.
+Sides = NDArray[np.int8]
+TRAINING, UNUSED, TEST = -1, -2, -3
 
 # Called with what is being done, how much of it is done, and how much there is.
 Progress = Callable[[str, int, int], None]
 
 
+class Images(Protocol):
+    """A source of decoded images: an array, a memory map or shards."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Integers, /) -> Pixels:
+        """A copy of these images."""
+
+
 @dataclass(frozen=True)
 class Labelled:
-    images: Pixels
+    images: Images
     labels: Integers
-
-
-@dataclass(frozen=True)
-class Decoded:
-    train: Labelled
-    test: Labelled | None
-    class_names: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Source:
-    """Data that has been found but not read. `identity` changes when its files do."""
-
-    identity: str
-    decode: Callable[[Progress], Decoded]
+    units: Integers | None = None  # equal for images that belong together; see units.py
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,11 @@ class DataShape:
     class_names: tuple[str, ...]
 
 
-def require_room(count: int, image: tuple[int, ...], item_bytes: int = 1) -> None:
-    """Refuse images that need over half of the free memory, since reading may copy them once."""
-    needed, free = count * math.prod(image) * item_bytes, free_memory()
-    if needed > free / 2:
+def require_memory(shape: tuple[int, ...], item_bytes: int, remedy: str) -> None:
+    """For the few places that need all the images in one array."""
+    needed, free = math.prod(shape) * item_bytes, free_memory()
+    if needed > free:
         raise InputError(
-            f"{count:,} images of {'x'.join(map(str, image))} take {needed / 1e9:,.1f} GB, over "
-            f"half of the {free / 1e9:,.1f} GB of free memory; use fewer or smaller images "
-            "(data.image_size shrinks image files as they are read)"
+            f"{shape[0]:,} images of {'x'.join(map(str, shape[1:]))} need {needed / 1e9:,.1f} GB "
+            f"of memory, and {free / 1e9:,.1f} GB is free; {remedy}"
         )

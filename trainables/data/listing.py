@@ -18,6 +18,7 @@ from trainables.locations import open_location
 _IGNORED = re.compile(r"/(\.|(__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN)/)")
 _SPLITS = {"train": "train(ing)?", "test": "test(ing)?|t10k", "validation": "val(id|idation)?|dev"}
 _NOUNS = "(data|dataset|set|split|images|imgs)?"  # as in TrainData and testset
+_EXTRA = "unlabell?ed|unsupervised|extra|pred(ict|ictions?)?|inference"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Listing:
     filesystem: fs.FileSystem
     root: str
     names: list[str]  # relative to the root, in order
+    versions: list[int]  # for each name, a number that changes when its file does
     folders: list[str]
     stamp: str  # changes when a file does
     is_folder: bool  # False if one file was asked for; its name then picks no split
@@ -43,7 +45,10 @@ class Listing:
 
 
 def survey(location: str) -> Listing:
-    filesystem, root = open_location(location)
+    return survey_in(*open_location(location), location)
+
+
+def survey_in(filesystem: fs.FileSystem, root: str, location: str, deep: bool = True) -> Listing:
     try:
         top = filesystem.get_file_info(root)
         if top.type == fs.FileType.NotFound:
@@ -52,7 +57,7 @@ def survey(location: str) -> Listing:
             found = [top]
             root = dirname(root)
         else:
-            found = filesystem.get_file_info(fs.FileSelector(root, recursive=True))
+            found = filesystem.get_file_info(fs.FileSelector(root, recursive=deep))
         every = ((f.path[len(root) :], f.size, f.mtime_ns) for f in found if f.is_file)
         files = sorted(file for file in every if top.is_file or not _IGNORED.search(file[0]))
         within = (f.path[len(root) :] for f in found if f.type == fs.FileType.Directory)
@@ -63,7 +68,8 @@ def survey(location: str) -> Listing:
         raise InputError(f"the name {error.object!r} is not UTF-8; rename it") from error
     stamp = hashlib.sha256(repr((filesystem.type_name, root, files, folders)).encode()).hexdigest()
     names = [name[1:] for name, _, _ in files]  # without the leading slash
-    return Listing(filesystem, root, names, folders, stamp, is_folder=not top.is_file)
+    versions = [hash((size, changed or 0)) for _, size, changed in files]
+    return Listing(filesystem, root, names, versions, folders, stamp, is_folder=not top.is_file)
 
 
 def split_of(name: str) -> str:
@@ -77,10 +83,16 @@ def split_of(name: str) -> str:
     return ""
 
 
+def is_extra(name: str) -> bool:
+    """Whether it names a split that is neither trained on nor scored."""
+    return any(re.fullmatch(_EXTRA, word) for word in re.findall("[a-z]+", name.lower()))
+
+
 def require_one_set(listing: Listing, names: list[str]) -> None:
     """Refuse files of one split whose names differ by more than numbers and hashes."""
     seen: dict[str, tuple[str, str]] = {}
-    for name in names:
+    has_train = "train" in map(split_of, names)  # then those of no split are passed over
+    for name in (name for name in names if split_of(name) or not has_train):
         # A folder such as label=cat is a partition of one table.
         kind = re.sub(r"[^/=]+=[^/]*|[0-9a-f-]{8,}|\d+", "", name.lower())
         first_kind, first = seen.setdefault(split_of(name), (kind, name))

@@ -1,96 +1,91 @@
-"""What every format's reader returns, and how those parts become one data set."""
+"""What every format's reader returns: labels in memory, and images still to be read."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
+from pyarrow import fs
 
-from trainables.data import decoding
-from trainables.data.images import Decoded, Labelled, Pixels, Progress, Size
+from trainables.data.images import Mask
+from trainables.data.listing import split_of
 from trainables.errors import InputError
+
+# Where an image is, in words, and its bytes; or its path, and the file system that holds it.
+Encoded = tuple[str, bytes | fs.FileSystem]
+
+
+@dataclass(frozen=True)
+class EncodedImages:
+    read: Callable[[], Iterable[Encoded]]
+
+    def only(self, kept: Mask) -> Self:
+        return replace(self, read=lambda: compress(self.read(), kept))
+
+
+@dataclass(frozen=True)
+class ArrayImages:
+    """`read` gives a few images at a time, with channels last, as uint8 or uint16."""
+
+    image: tuple[int, ...]
+    read: Callable[[], Iterable[NDArray[Any]]]
+
+    @classmethod
+    def of_array(cls, images: NDArray[Any]) -> Self:
+        return cls(images.shape[1:], lambda: [images])
+
+    def only(self, kept: Mask) -> Self:
+        return replace(self, read=partial(self._read_only, kept))
+
+    def _read_only(self, kept: Mask) -> Iterator[NDArray[Any]]:
+        start = 0
+        for chunk in self.read():
+            yield chunk[kept[start : start + len(chunk)]]
+            start += len(chunk)
 
 
 @dataclass(frozen=True)
 class Part:
     origin: str  # for messages
     split: str  # train, validation, test, or empty if its name does not say
-    labels: list[Any]
-    images: Pixels | Iterable[decoding.Encoded]
+    labels: list[Any]  # None for an image that has none
+    images: EncodedImages | ArrayImages
     class_names: Sequence[str] | None = None
+    groups: list[Any] | None = None
+    notes: tuple[str, ...] = ()  # on what the reader has passed over
+
+    def only(self, kept: Mask) -> Self:
+        if kept.all():
+            return self
+        return replace(
+            self,
+            labels=list(compress(self.labels, kept)),
+            images=self.images.only(kept),
+            groups=self.groups and list(compress(self.groups, kept)),
+        )
+
+    def by_split(self, column: str, values: Sequence[Any]) -> list[Self]:
+        """A part for each value in a column that gives each row's split."""
+        words = np.array(["" if v is None else str(v).strip().lower() for v in values], object)
+        found = dict.fromkeys(words)
+        if not (self.split or "train" in map(split_of, found)):
+            raise InputError(
+                f"{self.origin}: {column} holds {', '.join(map(repr, list(found)[:5]))}, but a "
+                "split is train, val or test; mend it, or set data.columns.split: false"
+            )
+        return [
+            replace(
+                self.only(words == word),
+                origin=f"{self.origin} ({column} {word or 'blank'})",
+                split=split_of(word) or ("" if word else self.split),
+            )
+            for word in found
+        ]
 
 
-def assemble(parts: Sequence[Part], size: Size | None, progress: Progress) -> Decoded:
-    train, test = _by_split(parts)
-    names, index = _classes(train, test)
-    labels = np.array([n for part in train + test for n in _indices(part, index)], np.int64)
-    images = _pixels(train + test, len(labels), size, progress)
-    cut = sum(len(part.labels) for part in train)
-    return Decoded(
-        Labelled(images[:cut], labels[:cut]),
-        Labelled(images[cut:], labels[cut:]) if test else None,
-        names,
-    )
-
-
-def _by_split(parts: Sequence[Part]) -> tuple[list[Part], list[Part]]:
-    # Some published sets withhold their test labels, and mark that with -1.
-    kept = [p for p in parts if p.labels and (p.split != "test" or any(n != -1 for n in p.labels))]
-    train, unnamed, validation, test = (
-        [part for part in kept if part.split == split]
-        for split in ("train", "", "validation", "test")
-    )
-    if train and unnamed:
-        raise InputError(f"{unnamed[0].origin} is in no split; put train or test in its name")
-    if not (train or unnamed):
-        raise InputError(f"it holds no training data, only {parts[0].origin}")
-    if test:
-        return train + unnamed + validation, test
-    # A published validation split is held-out data, so it serves as the missing test split.
-    return train + unnamed, validation
-
-
-def _classes(train: list[Part], test: list[Part]) -> tuple[tuple[str, ...], dict[Any, int]]:
-    """The class names, and the class of each value that a label may have."""
-    names = train[0].class_names
-    for part in train + test:
-        if part.class_names is not None and part.class_names != names:
-            raise InputError(f"{part.origin} names other classes than {train[0].origin}")
-    if names:
-        return tuple(names), {key: n for n, name in enumerate(names) for key in (n, name)}
-    seen = {label for part in train for label in part.labels if _is_class(label)}
-    values = sorted(seen, key=lambda value: (isinstance(value, str), value))
-    shown = (int(value) if isinstance(value, float) else value for value in values)
-    return tuple(map(str, shown)), {value: n for n, value in enumerate(values)}
-
-
-def _is_class(label: Any) -> bool:
-    """Whether the label is text, or a whole number that is not negative."""
-    if isinstance(label, str):
-        return True
-    return isinstance(label, int | float) and label >= 0 and label % 1 == 0
-
-
-def _indices(part: Part, index: dict[Any, int]) -> list[int]:
-    for row, label in enumerate(part.labels):
-        if isinstance(label, list | dict) or label not in index:
-            raise InputError(f"{part.origin}: row {row}: label {label!r} is not a training class")
-    return [index[label] for label in part.labels]
-
-
-def _pixels(parts: list[Part], count: int, size: Size | None, progress: Progress) -> Pixels:
-    arrays = [part.images for part in parts if isinstance(part.images, np.ndarray)]
-    if not arrays:
-        return decoding.decode(chain(*(part.images for part in parts)), count, size, progress)
-    for part, array in zip(parts, arrays, strict=True):
-        if len(array) != len(part.labels):
-            raise InputError(f"{part.origin} has {len(array)} images but {len(part.labels)} labels")
-        if not array.size:
-            raise InputError(f"{part.origin} has images of shape {array.shape[1:]}")
-        if not size and array.shape[1:3] != arrays[0].shape[1:3]:
-            raise decoding.mixed_sizes(part.origin, array.shape[1:], arrays[0].shape[1:])
-    arrays = [decoding.from_array(array, size) for array in arrays]
-    channels = max(array.shape[3] for array in arrays)
-    whole = np.empty((count, *arrays[0].shape[1:3], channels), np.uint8)
-    return np.concatenate([np.broadcast_to(a, (*a.shape[:3], channels)) for a in arrays], out=whole)
+def names_splits(column: str, values: Iterable[Any]) -> bool:
+    """A column called `dataset` or `set` may as well say which hospital an image is from."""
+    return "split" in column.lower() or any(split_of(str(value)) for value in set(values))

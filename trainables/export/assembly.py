@@ -1,6 +1,7 @@
 """The model that users take away: float32, pixels in 0-255 in, class probabilities out."""
 
 import json
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.data.images import DataShape, Pixels
+from trainables.data.images import DataShape
+from trainables.data.splits import Split
 from trainables.errors import ExportError
 from trainables.training import views, weights
 from trainables.training.batches import Encoding, Scaling
@@ -17,7 +19,7 @@ from trainables.training.engine import fresh_session
 from trainables.training.probabilities import OutputKind, output_kind, probabilities
 from trainables.training.recipes import Recipe
 
-_PREDICTION_BATCH = 256
+_PREDICTION_BATCH, _MOST_BATCH_PIXELS = 256, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ def assemble(recipe: Recipe, shape: DataShape, checkpoint: Path, seed: int) -> A
     return Assembled(model, inner, encoding, kind)
 
 
-def predict(model: keras.Model, images: Pixels) -> NDArray[np.float32]:
-    starts = range(0, len(images), _PREDICTION_BATCH)
-    batches = (images[start : start + _PREDICTION_BATCH].astype(np.float32) for start in starts)
+def predict(model: keras.Model, split: Split) -> NDArray[np.float32]:
+    size = min(_PREDICTION_BATCH, 1 + _MOST_BATCH_PIXELS // math.prod(model.input_shape[1:3]))
+    starts = range(0, len(split), size)
+    batches = (split.take(slice(start, start + size)).astype(np.float32) for start in starts)
     return np.concatenate([model.predict_on_batch(batch) for batch in batches])

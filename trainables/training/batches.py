@@ -87,8 +87,12 @@ def steps_per_epoch(data: SearchData, batch_size: int) -> int:
     return math.ceil(len(data.train) / batch_size / data.epochs_per_pass)
 
 
-def mixed_order(labels: Integers, seed: int) -> Integers:
-    """The rows as they are, unless they go class by class: `validation_split` takes the last."""
+def mixed_order(labels: Integers, units: Integers, seed: int) -> Integers:
+    """For `validation_split`, which takes the last rows: the classes mixed, each unit in a run."""
+    distinct, numbers = np.unique(units, return_inverse=True)
+    if len(distinct) < len(units):
+        places = np.random.default_rng(seed).permutation(len(distinct))
+        return np.argsort(places[numbers], kind="stable")
     by_chance = 1 - np.sum((np.bincount(labels) / len(labels)) ** 2)
     if np.count_nonzero(np.diff(labels)) >= by_chance * (len(labels) - 1) / 2:
         return np.arange(len(labels))
@@ -145,7 +149,8 @@ class TrainingBatches(Batches):
     def whole(self) -> Batch:
         """Each of the epoch's images once, augmented, and in the same order in every epoch."""
         positions = np.unique(self._order)
-        return self._batch(positions[mixed_order(self._split.labels[positions], self.seed)])
+        labels, units = self._split.labels[positions], self._split.units[positions]
+        return self._batch(positions[mixed_order(labels, units, self.seed)])
 
     def _batch(self, positions: Integers) -> Batch:
         plans = self._plans[positions]

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from cluster.analysis.wording import score, shown
 from trainables.credentials import without_login
+from tunefleet.cli.data_text import data_rows
 
 if TYPE_CHECKING:
     from cluster.analysis.diagnoses import Diagnosis
@@ -220,17 +221,7 @@ def plan(checked: Plan) -> str:
     note = " (exists; run continues it)" if checked.continues else ""
     rows = [("study", _short(config.location) + note)]
     if config.data:
-        about = "not downloaded yet"
-        if data:
-            about = (
-                f"{data.train} training, {data.validation} validation and {data.test} test images, "
-                f"{'x'.join(map(str, data.shape.image))}, {len(data.shape.class_names)} classes"
-            )
-        rows.append(("data", f"{_short(config.data.path or config.data.dataset or '')}: {about}"))
-    if data:
-        names = data.shape.class_names
-        listed = [*names[:20], "..."] if len(names) > 20 else names
-        rows.append(("classes", ", ".join(listed)))
+        rows += data_rows(_short(config.data.path or config.data.dataset or ""), config, data)
     if checked.task.is_keras_model:
         rows.append(("model", f"{_short(checked.task.name)}, in {checked.findings.precision}"))
         rows.append(("pixels", _pixels(checked)))

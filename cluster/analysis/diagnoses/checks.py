@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from cluster.analysis.diagnoses import chance, fit, imbalance, space, stalled, trust
+from cluster.analysis.diagnoses import chance, fit, imbalance, overlap, space, stalled, trust
 from cluster.analysis.diagnoses.diagnosis import Diagnosis, TooLittleError
 from cluster.analysis.evidence import Evidence
 
@@ -40,6 +40,7 @@ def diagnose(evidence: Evidence) -> Diagnoses:
     guessing = chance.no_better_than_guessing(evidence)
     first = guessing or stall  # the one tells of the other too
     found = [first] if first else []
+    found += overlap.between_splits(evidence)
     unjudged = {"the ranking": "the scores are close to chance"} if first else {}
     for subject, check in _CHECKS.items():
         # If nothing has learned, only the checks that may find the cause are worth running.

@@ -174,6 +174,8 @@ def _about(
         "trial": result.trial,
         "params": result.params,
         "input_shape": list(data.shape.image) if data else None,
+        "resize": config.data.resize if config.data and config.data.image_size else None,
+        "bit_depth": data.bit_depth if data else None,
         "class_names": list(data.shape.class_names) if data else None,
         "custom_objects": made.custom_objects,
         "objective": config.objective.model_dump(),

@@ -12,12 +12,13 @@ from cluster.search.schedulers.scheduler import rung_epochs
 from cluster.store.directory import Store
 from cluster.store.records import DataSummary, Findings, Run, any_score
 from cluster.study.observer import Observer
-from cluster.worker import sources
+from cluster.worker.data import study_data
 from cluster.worker.tasks.table import task_of
 from trainables.credentials import without_login
 from trainables.errors import InputError
 
 _DIFF_LINES = 12
+_LATER_KEYS = {"test", "resize", "columns", "images"}
 
 
 def differences(
@@ -64,9 +65,12 @@ def _identity(config: Config, data: DataSummary | None) -> dict[str, str]:
         identity |= {"search.min_epochs": search.min_epochs, "search.reduction": search.reduction}
     if data:
         identity["data"] = f"images with fingerprint {data.fingerprint[:16]}"
-        identity["data.validation, data.limit"] = (
-            f"{data.train} to train, {data.validation} to validate"
+        identity["data.validation, data.test, data.limit"] = (
+            f"{data.train} to train, {data.validation} to validate, {data.test} to test"
         )
+    if config.data and data and data.is_format_1:  # whose rules would pass these keys over
+        chosen = config.data.model_dump(include=_LATER_KEYS, exclude_defaults=True)
+        identity |= {f"data.{key}": json.dumps(value) for key, value in chosen.items()}
     for name, domain in config.space.items():
         shown = domain.model_dump(exclude_defaults=True)
         identity[f"space.{name}"] = json.dumps(
@@ -93,6 +97,7 @@ def for_the_store(config: Config) -> Config:
     for section, key in (
         (plain, "storage"),
         (plain["data"], "path"),
+        (plain["data"], "images"),
         (plain["search"], "warm_start"),
     ):
         if section and section[key]:
@@ -125,8 +130,10 @@ def is_settled(store: Store, last: Run, config: Config) -> bool:
 def relocated(run: Run, overrides: Mapping[str, Any] | None) -> Config:
     """A stored config, for more training on this machine."""
     for key in overrides or {}:
-        if key not in ("data.path", "backend") and not key.startswith("resources."):
-            raise InputError(f"--set {key}: only data.path, backend and resources may change here")
+        if key not in ("data.path", "data.images", "backend") and not key.startswith("resources."):
+            raise InputError(
+                f"--set {key}: only data.path, data.images, backend and resources may change here"
+            )
     return loading.load(writing.plain(run.config), overrides) if overrides else run.config
 
 
@@ -134,9 +141,7 @@ def require_same_data(run: Run, config: Config, observer: Observer) -> None:
     if not (config.data and run.data):
         return
     try:
-        cached, _ = sources.load_data(config.data, config.seed, observer.working)
-        if cached.fingerprint != run.data.fingerprint:
-            raise InputError(f"{config.data_path or config.data.dataset} holds other images")
+        study_data(config.data, config.seed, run.data, observer.working)
     except InputError as error:
         raise InputError(
             f"{error}\nThis needs the study's data; add --set data.path=PATH"

@@ -41,9 +41,9 @@ def cores() -> int:
     return int(cpu_count())
 
 
-def memory_slots() -> int:
-    """How many processes with Keras in them the free memory holds."""
-    return max(1, int(free_memory() / _WORKER_BYTES))
+def memory_slots(array_bytes: int = 0) -> int:
+    """How many processes with Keras, and arrays of this size, the free memory holds."""
+    return max(1, int(free_memory() / (_WORKER_BYTES + array_bytes)))
 
 
 def is_small(config: Config, shape: DataShape | None) -> bool:

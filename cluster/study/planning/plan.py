@@ -9,8 +9,6 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from cluster import processes
 from cluster.config import loading
 from cluster.config.schema import DEFAULT_TRIALS, MOST_TRIALS, Config
@@ -23,13 +21,12 @@ from cluster.search.schedulers.scheduler import rung_epochs
 from cluster.store.directory import Store
 from cluster.store.records import DataSummary, Findings, Run
 from cluster.study.observer import Observer
-from cluster.study.planning import changes, machine, starting_points
+from cluster.study.planning import changes, data_plan, machine, starting_points
 from cluster.study.planning.launchers import Launcher
-from cluster.worker import sources
+from cluster.worker.tasks.class_names import require_known_classes
 from cluster.worker.tasks.table import task_of
 from cluster.worker.tasks.task import Task
 from trainables.credentials import without_login
-from trainables.data import cache
 from trainables.data.images import Progress
 from trainables.errors import InputError
 from trainables.hardware import thread_limits
@@ -97,13 +94,21 @@ def make_plan(config: Config, launcher: Launcher, observer: Observer, download: 
         warm_up()
         observer.working(label, done, total)
 
-    data = _summarise_data(config, working, download or task.declares_parameters)
-    if last and changes.differences(
-        store, last, changes.with_findings(config, last.findings), data, source
-    ):
-        last = None
+    fetches = download or task.declares_parameters
+    data = data_plan.summary(config, last, working, fetches)
+    if last:
+        resolved = changes.with_findings(
+            data_plan.with_objective(config, data, last), last.findings
+        )
+        if changes.differences(store, last, resolved, data, source):
+            last = None
+            data = data_plan.summary(config, None, working, fetches)
+    config = data_plan.with_objective(config, data, last)
+    task = task_of(config)
     shares = launcher.shares(config, data.shape if data else None)
-    findings = _findings(task, last, launcher.precision(shares), working)
+    findings = _findings(task, last, data, launcher.precision(shares), working)
+    if findings.array_bytes and not (config.resources.workers or launcher.is_remote):
+        shares = shares.at_most(machine.memory_slots(findings.array_bytes))
     if findings.traits.objective_at_end and config.search.scheduler != "none":
         _require_no_scheduler(config, observer)
     config = changes.with_findings(config, findings)
@@ -113,10 +118,13 @@ def make_plan(config: Config, launcher: Launcher, observer: Observer, download: 
         _check_user_classes(config, findings)
     if data and task.is_keras_model and "cutout" not in findings.declared:
         builtin.require_cutout_fits(config.space, data.shape.image)
+    if data and task.is_keras_model and "class_weight" not in findings.declared:
+        require_known_classes(config.space, data.shape)
     trials = _trial_cap(task, space, findings)
     if last and last.config.search == config.search:
         trials = max(trials, last.trials)  # an earlier tunefleet's grid may have had more points
-    for message in [*_warnings(config, trials), *findings.warnings]:
+    of_data = data_plan.warnings(config, data)
+    for message in [*of_data, *_warnings(config, trials), *findings.warnings]:
         observer.warn(message)
     initial = starting_points.given_points(config, space) + _warm_points(
         config, space, trials, last
@@ -139,28 +147,9 @@ def _last_run(store: Store) -> Run | None:
     return store.last_run()
 
 
-def _summarise_data(config: Config, progress: Progress, download: bool) -> DataSummary | None:
-    if config.data is None:
-        return None
-    remote = not config.data.path and config.data.dataset != "digits"
-    if remote and not download and not cache.holds(sources.find_data(config.data)):
-        return None
-    cached, folds = sources.load_data(config.data, config.seed, progress)
-    splits, classes = folds[0], len(cached.shape.class_names)
-    return DataSummary(
-        fingerprint=cached.fingerprint,
-        shape=cached.shape,
-        train=len(splits.train),
-        validation=len(splits.validation),
-        test=cached.test_images,
-        class_counts=np.bincount(splits.train.labels, minlength=classes).tolist(),
-        validation_counts=[
-            np.bincount(fold.validation.labels, minlength=classes).tolist() for fold in folds
-        ],
-    )
-
-
-def _findings(task: Task, last: Run | None, best: str, progress: Progress) -> Findings:
+def _findings(
+    task: Task, last: Run | None, data: DataSummary | None, best: str, progress: Progress
+) -> Findings:
     config = task.config
     if last and (last.config.search.sampler == "grid") == (config.search.sampler == "grid"):
         return last.findings
@@ -175,6 +164,7 @@ def _findings(task: Task, last: Run | None, best: str, progress: Progress) -> Fi
         config,
         precision,
         last.findings if last else None,
+        data,
         env=thread_limits(1) | {"CUDA_VISIBLE_DEVICES": ""},
         log=lambda line: None,
         keras=task.is_keras_model,

@@ -24,8 +24,8 @@ from cluster.study.planning.plan import ConfigSource, Plan, make_plan, reading
 from cluster.study.running.heartbeat import HeartbeatWriter
 from cluster.study.running.outcome import Outcome
 from cluster.study.running.run_log import RunLog
-from cluster.worker import sources
 from cluster.worker.context import Job
+from cluster.worker.data import study_data
 from trainables.errors import ExportError, InputError
 from trainables.hardware import thread_limits
 
@@ -204,11 +204,9 @@ class Driver:
 
     def _launch(self) -> Running:
         config, remote = self._plan.config, self._launcher.is_remote
-        if remote and config.data:
-            self._observer.working("lending the images to the other machines")
-            images.share_images(
-                self._store, sources.load_data(config.data, config.seed, sources.silent)[0]
-            )
+        if remote and config.data and self._plan.data:
+            cached = study_data(config.data, config.seed, self._plan.data).cached
+            images.share_images(self._store, cached, self._observer.working)
         if self._launcher.note:
             self._observer.note(self._launcher.note)
         job = replace(self._job, gpus=self._plan.shares.gpus, uses_shared_images=remote)

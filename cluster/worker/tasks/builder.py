@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 from cluster.config.space import builtin
 from cluster.config.space.conditions import Params
 from cluster.config.space.domains import Domain
-from cluster.store.records import Findings, Run, Trial
+from cluster.store.records import DataSummary, Findings, Run, Trial
 from cluster.worker import sources
+from cluster.worker.data import study_data
 from cluster.worker.tasks.keras_task import KerasTask
 from trainables.builders.traits import BuilderTraits
-from trainables.data.images import DataShape
+from trainables.data.images import DataShape, require_memory
 from trainables.models.parameters import Parameters
 from trainables.models.shared_parameters import LOOP
 from trainables.protocol import Trainable, TrialContext
@@ -53,23 +55,27 @@ class BuilderTask(KerasTask):
         with builtin.errors_prefixed(self.key):
             return as_hypermodel(named)
 
-    def check(self, precision: str, earlier: Findings | None) -> Findings:
+    def check(
+        self, precision: str, earlier: Findings | None, summary: DataSummary | None
+    ) -> Findings:
         from cluster.worker.tasks.exploration import Explorer
         from cluster.worker.tasks.rehearsal.findings import rehearse
 
         config, (root, source) = self.config, self.user_files()
-        assert config.data
-        _, (data, *_) = sources.load_data(config.data, config.seed, sources.silent)
+        assert config.data and summary
+        data = study_data(config.data, config.seed, summary).folds[0]
         traits = (
             earlier.traits if earlier else BuilderTraits(detects_scaling=True, fit_calls="once")
         )
         builder, files = self.load_code(root, source, data.shape), [root / name for name in source]
         explorer = Explorer(config, builder, data, files, traits, self.is_trusted)
+        array_bytes = _array_bytes(summary, config.trainings) if explorer.overrides_fit else 0
         if earlier or self.is_trusted:
             found = earlier or Findings(precision=precision, traits=traits)
         else:
             found = rehearse(config, explorer, data, precision)
         explored = {
+            "array_bytes": array_bytes,
             "declared": explorer.declared,
             "branches": explorer.branches() if config.search.sampler == "grid" else None,
             "normalizations": explorer.normalizations,
@@ -131,6 +137,19 @@ class BuilderTask(KerasTask):
         made: Any = super().trainable(context, trial, choices, training)
         is_fresh = context.code.claim(made.engine.model)
         return made if is_fresh else super().trainable(context, trial, choices, training)
+
+
+def _array_bytes(data: DataSummary, trainings: int) -> int:
+    """A user's own `fit` is given all the images at once, as float32, in each training."""
+    shape = (data.train + data.validation, *data.shape.image)
+    each_pixel = 4 * trainings + 1  # and once as uint8, while they are converted
+    require_memory(
+        shape,
+        each_pixel,
+        "a fit of your own is given them all at once. Remove fit, so that tunefleet feeds "
+        "the model a batch at a time, or set data.limit or a smaller data.image_size",
+    )
+    return math.prod(shape) * each_pixel
 
 
 class ApplicationTask(BuilderTask):

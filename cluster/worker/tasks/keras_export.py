@@ -36,9 +36,8 @@ def write(
     )
     require_faithful(context, made, reloaded, checkpoint, recorded)
     accuracy = None
-    if request.scores_test_split and context.data and context.data[0].test_images:
-        test = context.data[0].part("test")
-        accuracy = float(np.mean(predict(made.model, test.images).argmax(axis=1) == test.labels))
+    if request.scores_test_split and context.data and len(test := context.data.test):
+        accuracy = float(np.mean(predict(made.model, test).argmax(axis=1) == test.labels))
     return ExportResult("\n".join(lines).rstrip(), custom_objects, accuracy)
 
 
@@ -66,11 +65,11 @@ def _probe_without_outputs(context: WorkerContext, made: Assembled) -> Probe:
     """A checkpoint of format 1 keeps no outputs, so the model restored from it gives them."""
     try:
         assert context.data
-        split = context.data[1][0].validation
+        split = context.data.folds[0].validation
     except InputError:  # the data has gone
         noise = np.random.default_rng(0).integers(
             0, 256, (16, *made.model.input_shape[1:]), np.uint8
         )
-        return Probe(noise, predict(made.model, noise), math.nan)
-    outputs, rows = predict(made.model, split.images), split.stratified_positions(32)
+        return Probe(noise, made.model.predict_on_batch(noise.astype(np.float32)), math.nan)
+    outputs, rows = predict(made.model, split), split.stratified_positions(32)
     return Probe(split.take(rows), outputs[rows], float(np.mean(outputs.argmax(1) == split.labels)))

@@ -12,7 +12,7 @@ from cluster.config.schema import Config
 from cluster.config.space.builtin import errors_prefixed
 from cluster.config.space.conditions import Space
 from cluster.config.space.domains import Domain
-from cluster.store.records import Findings, Run, Trial
+from cluster.store.records import DataSummary, Findings, Run, Trial
 from trainables import user_code
 from trainables.data.images import DataShape
 from trainables.models.model import BuiltInModel
@@ -76,7 +76,9 @@ class Task(ABC):
         """Import the user's code, from the copy of their files under `root`."""
         return None
 
-    def check(self, precision: str, earlier: Findings | None) -> Findings:
+    def check(
+        self, precision: str, earlier: Findings | None, summary: DataSummary | None
+    ) -> Findings:
         """Try the user's code. `earlier` is what a study that is being continued has found."""
         return Findings(precision=precision)
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cluster.store.records import Findings, Trial
+from cluster.store.records import DataSummary, Findings, Trial
 from cluster.worker import sources
 from cluster.worker.tasks.task import ExportRequest, ExportResult, Task
 from trainables.data.images import DataShape
@@ -26,7 +26,9 @@ class TrainableTask(Task):
     def load_code(self, root: Path, source: Mapping[str, bytes], shape: DataShape | None) -> Any:
         return sources.import_named(self.config, self.key, root, source)
 
-    def check(self, precision: str, earlier: Findings | None) -> Findings:
+    def check(
+        self, precision: str, earlier: Findings | None, summary: DataSummary | None
+    ) -> Findings:
         kind = self.load_code(*self.user_files(), None)
         if not inspect.isclass(kind):
             raise InputError("trainable: it must name a class; for a builder function, use model")

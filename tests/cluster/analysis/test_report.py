@@ -2,7 +2,6 @@
 
 import shutil
 
-import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -10,8 +9,7 @@ from cluster import study
 from cluster.worker.context import Job
 from cluster.worker.scoring import score_winner
 from scripts.made_up_study import SPACE, healthy, write
-from tests.support import KilledError, write_parquet
-from trainables.data import named
+from tests.support import KilledError, digits, write_parquet
 
 MARKUP = '</script><a href="x">%{x}<img src=x onerror=alert(1)>'
 
@@ -64,9 +62,9 @@ def test_every_plot_draws_offline_and_users_text_stays_text(tmp_path, browse):
 
 
 def test_the_winners_layers_and_mistakes_are_shown_without_the_data(quick, browse):
-    digits, names = named.digits(), [MARKUP, *"123456789"]
-    images = digits.images[:400, ..., 0]
-    write_parquet(quick.folder / "data/train.parquet", images, np.array(digits.labels[:400]), names)
+    (pixels, labels), names = digits(), [MARKUP, *"123456789"]
+    images = pixels[:400, ..., 0]
+    write_parquet(quick.folder / "data/train.parquet", images, labels[:400], names)
     keys = {"space": {"units": [8, 16]}, "search": {"max_epochs": 2}}
     quick.configure(trainable=None, model="mlp", data={"path": "data", "validation": 0.5}, **keys)
     quick.steps_before_kill = 1

@@ -6,7 +6,7 @@ from moto.server import ThreadedMotoServer
 from pyarrow import fs
 
 from cluster.config.schema import Data
-from cluster.worker.sources import load_data, silent
+from cluster.worker.data import load_data, silent
 from tests.support import encoded
 
 
@@ -46,6 +46,6 @@ def test_a_folder_of_images_is_read_from_s3(bucket):
     for n, image in enumerate(pixels):
         with s3.open_output_stream(f"bucket/my photos/{'aé'[n // 10]}/{n:02}.PNG") as file:
             file.write(encoded(image))
-    cached, _ = load_data(Data(path=f"s3://a:b@bucket/my photos?{options}"), 0, silent)
-    assert cached.shape.class_names == ("a", "é")
-    np.testing.assert_array_equal(cached.part("train").images, pixels)
+    data = load_data(Data(path=f"s3://a:b@bucket/my photos?{options}"), 0, silent)
+    assert data.cached.shape.class_names == ("a", "é")
+    np.testing.assert_array_equal(data.folds[0].pooled().train.images, pixels)

@@ -10,7 +10,7 @@ from cluster.config.schema import Data
 from cluster.config.space.domains import identity
 from cluster.config.space.grid import Grid
 from cluster.study import InputError
-from cluster.worker.sources import load_data, silent
+from cluster.worker.data import load_data, silent
 from tests.code import builders, user_models
 from tests.support import DIGITS, KilledError, write_parquet
 from trainables.builders.hyperparameters import AskingHyperParameters

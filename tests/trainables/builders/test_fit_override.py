@@ -119,8 +119,13 @@ def test_a_batch_never_shares_memory_with_the_arrays_since_tensorflow_may_write_
 
 def test_images_sorted_by_class_are_mixed_so_that_validation_split_sees_every_class():
     labels = np.repeat(np.arange(5), 40)
-    assert set(labels[mixed_order(labels, 0)][-40:]) == set(range(5))
-    np.testing.assert_array_equal(mixed_order(np.arange(200) % 5, 0), np.arange(200))
+    assert set(labels[mixed_order(labels, np.arange(200), 0)][-40:]) == set(range(5))
+    np.testing.assert_array_equal(
+        mixed_order(np.arange(200) % 5, np.arange(200), 0), np.arange(200)
+    )
+    patients = np.arange(200) % 50
+    ordered = patients[mixed_order(patients % 5, patients, 0)]
+    assert not set(ordered[:160]) & set(ordered[160:])
 
 
 @pytest.mark.long

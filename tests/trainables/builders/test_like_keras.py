@@ -14,10 +14,9 @@ import pytest
 from cluster import study
 from cluster.config.schema import Data
 from cluster.store.directory import Store
-from cluster.worker.sources import load_data, silent
-from tests.support import DIGITS, ROOT, KilledError
+from cluster.worker.data import load_data, silent
+from tests.support import DIGITS, ROOT, KilledError, digits
 from trainables import user_code
-from trainables.data import named
 from trainables.training.batches import Encoding, TrainingBatches
 from trainables.training.engine import fresh_session
 
@@ -119,9 +118,9 @@ def test_the_curve_is_keras_own_paused_or_not_and_the_export_has_its_score(
 ):
     kind, source = KINDS[name], DIGITS["data"]
     if kind.get("labels") == "binary":
-        digits = named.digits()
-        rows = np.isin(digits.labels, (3, 8))
-        np.savez("two.npz", x=digits.images[rows], y=np.array(digits.labels)[rows])
+        pixels, labels = digits()
+        rows = np.isin(labels, (3, 8))
+        np.savez("two.npz", x=pixels[rows], y=labels[rows])
         source = {"path": str(quick.folder / "two.npz"), "validation": 0.25}
     data = load_data(Data(**source), 0, silent)[1][0]
     file = quick.folder / shutil.copy(ROOT / "tests/code/user_models.py", "models.py")

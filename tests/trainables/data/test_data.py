@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from cluster.config.schema import Data
-from cluster.worker.sources import load_data, silent
-from tests.support import write_parquet
+from cluster.worker.data import load_data, silent
+from tests.support import given, write_parquet
 from trainables.errors import InputError
 from trainables.training import augment
 
@@ -12,7 +12,7 @@ LABELS = np.arange(40) % 2
 
 
 def load(path, seed=0, progress=silent, **options):
-    cached, folds = load_data(Data(path=str(path), **options), seed, progress)
+    cached, folds, *_ = load_data(Data(path=str(path), **options), seed, progress)
     return cached, folds if "folds" in options else folds[0]
 
 
@@ -23,25 +23,25 @@ def test_parquet_gives_its_pixels_labels_and_class_names(tmp_path):
     (tmp_path / "data/._train-00000.parquet").write_text("Finder's litter")
     cached, _ = load(tmp_path, validation=0.2)
     assert cached.shape.class_names == ("cat", "dög")
-    np.testing.assert_array_equal(cached.part("train").images, IMAGES[:30])
-    np.testing.assert_array_equal(cached.part("test").images, IMAGES[30:])
-    np.testing.assert_array_equal(cached.part("test").labels, LABELS[30:])
+    np.testing.assert_array_equal(given(cached, "train").images, IMAGES[:30])
+    np.testing.assert_array_equal(given(cached, "test").images, IMAGES[30:])
+    np.testing.assert_array_equal(given(cached, "test").labels, LABELS[30:])
 
 
 def test_grey_images_among_colour_ones_become_colour(tmp_path):
     images = [IMAGES[0, ..., 0], *IMAGES[1:39], IMAGES[39, ..., 0]]
     write_parquet(tmp_path / "all.parquet", images, ["b", "a"] * 20)
     cached, _ = load(tmp_path / "all.parquet")
-    assert (cached.shape.class_names, cached.test_images) == (("a", "b"), 0)
+    assert (cached.shape.class_names, len(given(cached, "test"))) == (("a", "b"), 0)
     for row in (0, 39):
-        np.testing.assert_array_equal(cached.part("train").images[row], IMAGES[row][..., [0] * 3])
+        np.testing.assert_array_equal(given(cached, "train").images[row], IMAGES[row][..., [0] * 3])
 
 
 def test_images_are_decoded_once_and_again_only_when_the_files_change(tmp_path):
     write_parquet(tmp_path / "train.parquet", IMAGES, LABELS)
     first, _ = load(tmp_path)
     again, _ = load(tmp_path, progress=lambda *step: pytest.fail("decoded twice"))
-    assert isinstance(again.part("train").images, np.memmap)
+    assert isinstance(again.whole.images.base, np.memmap)
     write_parquet(tmp_path / "train.parquet", IMAGES[::-1], LABELS)
     assert load(tmp_path)[0].fingerprint != first.fingerprint == again.fingerprint
 
@@ -63,7 +63,7 @@ def test_the_split_is_stratified_disjoint_and_within_the_limit(tmp_path):
             [0, 1, 0, 1],
             "row 3 is 6x4 but the first image is 6x5; set data.image_size",
         ),
-        (IMAGES[:4], [0, 1, None, 1], "row 2: label None is not a training class"),
+        (IMAGES[:4], [0, 1, -3, 1], "label -3 is not a training class"),
         (IMAGES[:4], [0, 0, 0, 0], "all of one class"),
         (IMAGES[:4], [0, 0, 0, 1], "class 1 has one training image"),
     ],
@@ -106,7 +106,7 @@ def test_each_image_is_shifted_by_its_own_offset():
     np.testing.assert_array_equal(moved[2], IMAGES[2][:, [2, 3, 4, 5, 4, 3]])
 
 
-@pytest.mark.parametrize("lost", ["about.json", "train-images.npy", "test-labels.npy"])
+@pytest.mark.parametrize("lost", ["about.json", "images-000000.u8", "rows.npz"])
 def test_a_cache_that_has_lost_a_file_is_made_again(tmp_path, lost):
     for name in ("train", "test"):
         write_parquet(tmp_path / f"{name}.parquet", IMAGES, LABELS)
@@ -114,4 +114,4 @@ def test_a_cache_that_has_lost_a_file_is_made_again(tmp_path, lost):
     (before.directory / lost).unlink()
     after, _ = load(tmp_path)
     assert after == before
-    np.testing.assert_array_equal(after.part("test").images, after.part("train").images)
+    np.testing.assert_array_equal(given(after, "test").images, given(after, "train").images)

@@ -5,10 +5,13 @@ import hashlib
 import inspect
 import os
 import pickle
+import re
 import struct
 import tarfile
 import unicodedata
+from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -16,8 +19,8 @@ import pytest
 from PIL import Image
 
 from cluster.config.schema import Data
-from cluster.worker.sources import load_data, silent
-from tests.support import free_port, write_parquet
+from cluster.worker.data import load_data, silent
+from tests.support import free_port, given, write_parquet
 from trainables.data import decoding, images, named
 from trainables.errors import InputError
 
@@ -130,10 +133,11 @@ def test_the_same_images_load_to_identical_arrays(tmp_path, form):
     (NAMED | NUMBERED)[form](tmp_path)
     cached = load(tmp_path)
     assert list(cached.shape.class_names) == (NAMES if form in NAMED else ["0", "1"])
-    for split, rows in SPLITS.items():
-        np.testing.assert_array_equal(cached.part(split).images, PIXELS[rows])
-        np.testing.assert_array_equal(cached.part(split).labels, LABELS[rows])
-    small = load(tmp_path, image_size=[8, 16]).part("test").images[0]
+    held_out = "validation" if form == "folders with val" else "test"
+    for split, rows in zip(("train", held_out), SPLITS.values(), strict=True):
+        np.testing.assert_array_equal(given(cached, split).images, PIXELS[rows])
+        np.testing.assert_array_equal(given(cached, split).labels, LABELS[rows])
+    small = given(load(tmp_path, image_size=[8, 16]), held_out).images[0]
     resized = Image.fromarray(PIXELS[20]).resize((16, 8), Image.Resampling.BILINEAR)
     np.testing.assert_array_equal(small, resized)
 
@@ -156,12 +160,13 @@ def test_photos_load_as_a_viewer_shows_them(tmp_path):
         save(tmp_path / unicodedata.normalize("NFD", "café") / "more" / name, image)
     for name in ("a.jpg", "b.tiff"):
         save(tmp_path / "train/metro" / name, photo.rotate(90, expand=True), exif=turned)
+    save(tmp_path / "train/metro/c.png", upright - upright // 255)
     with pytest.raises(InputError, match=r"large\.jpg is 500x700 .* set data\.image_size"):
         load(tmp_path)
     cached = load(tmp_path, image_size=8)
     assert cached.shape == images.DataShape((8, 8, 3), ("café", "train"))
-    pixels = cached.part("train").images
-    assert len(pixels) == 8
+    pixels = given(cached, "train").images
+    assert len(pixels) == 9
     assert pixels[:, :3].min() > 240 > 15 > pixels[:, 5:].max()
 
 
@@ -169,19 +174,12 @@ def test_many_images_are_decoded_in_parallel_and_in_order(tmp_path, monkeypatch)
     monkeypatch.setattr(decoding, "_CHUNK_PIXELS", 2 * 32 * 32)
     as_folders(tmp_path)
     steps = []
-    cached, _ = load_data(Data(path=str(tmp_path)), 0, lambda *step: steps.append(step[1:]))
-    np.testing.assert_array_equal(cached.part("train").images, PIXELS[:20])
+    cached, *_ = load_data(Data(path=str(tmp_path)), 0, lambda *step: steps.append(step[1:]))
+    np.testing.assert_array_equal(given(cached, "train").images, PIXELS[:20])
     assert steps == [(done, 24) for done in range(2, 25, 2)]
     (tmp_path / "test/dog/22.PNG").write_bytes((tmp_path / "test/dog/22.PNG").read_bytes()[:99])
     with pytest.raises(InputError, match=r"test/dog/22\.PNG: the image is damaged"):
         load(tmp_path)
-
-
-def test_a_validation_folder_beside_a_test_folder_joins_the_training_images(tmp_path):
-    as_folders(tmp_path)
-    save(tmp_path / "valid/dog/0.png", PIXELS[0])
-    cached = load(tmp_path)
-    assert (len(cached.part("train").labels), cached.test_images) == (21, 4)
 
 
 class Trap:
@@ -198,7 +196,7 @@ def test_pickled_code_is_not_run(tmp_path, monkeypatch):
     ):
         load(tmp_path)
     np.savez(tmp_path / "trap.npz", x=np.array([Trap()]), y=[0])
-    with pytest.raises(InputError, match=r"trap\.npz cannot be read"):
+    with pytest.raises(InputError, match=r"trap\.npz: x cannot be read"):
         load(tmp_path / "trap.npz")
     assert not (tmp_path / "sprung").exists()
 
@@ -217,7 +215,6 @@ def test_pickled_code_is_not_run(tmp_path, monkeypatch):
         (as_npz, lambda root: np.savez(root / "other.npz", PIXELS, LABELS), "two data sets"),
         (partial(as_folders, names=("a", "b")), lambda root: None, "the classes are unclear"),
         (partial(as_folders, names=("train", "bus")), lambda root: None, "or a class like bus"),
-        (as_folders, lambda root: save(root / "train_val/cat/0.png", PIXELS[0]), "in no split"),
         (as_folders, lambda root: save(root / "train/fox/0.pcx", PIXELS[0]), "fox holds no read"),
         (as_folders, lambda root: save(root / "test/cat/0.tif", np.ones((32, 32), "f")), "32 bits"),
         (as_folders, lambda root: (root / "test/cat/0.HEIC").touch(), "convert it to JPEG"),
@@ -231,10 +228,11 @@ def test_what_is_wrong_or_ambiguous_is_named(tmp_path, write, spoil, message):
 
 
 @pytest.mark.parametrize("write", [as_folders, as_parquet, as_idx, as_npz])
-def test_data_too_large_for_memory_is_refused_before_it_is_decoded(tmp_path, monkeypatch, write):
+def test_data_too_large_for_the_disk_is_refused_before_it_is_decoded(tmp_path, monkeypatch, write):
     write(tmp_path)
-    monkeypatch.setattr(images, "free_memory", lambda: 100_000)
-    with pytest.raises(InputError, match=r"2[04] images of 32x32x3 take .* of free memory"):
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=50_000))
+    monkeypatch.setenv("TUNEFLEET_CACHE", str(tmp_path / ".cache"))
+    with pytest.raises(InputError, match=r"24 images of 32x32x3 take .* set data.limit"):
         load_data(Data(path=str(tmp_path)), 0, lambda *step: pytest.fail("it was decoded"))
 
 
@@ -276,3 +274,21 @@ def test_downloads_are_the_ones_that_keras_makes(dataset):
     for name, sha256 in named.PUBLISHED[dataset].files.items():
         assert name in source
         assert sha256 in source or dataset == "fashion_mnist"  # Keras checks none for it
+
+
+@pytest.mark.parametrize("dataset", ["cifar10", "cifar100"])
+def test_the_archive_that_keras_has_downloaded_is_reused(tmp_path, monkeypatch, dataset):
+    as_cifar(tmp_path, hundred=dataset == "cifar100", protocol=2, packed=True)
+    archive = tmp_path / "cifar-10-python.tar.gz"
+    (name,) = named.PUBLISHED[dataset].files
+    sums = {name: hashlib.sha256(archive.read_bytes()).hexdigest()}
+    monkeypatch.setitem(named.PUBLISHED, dataset, replace(named.PUBLISHED[dataset], files=sums))
+    monkeypatch.setattr(named, "MIRROR", (tmp_path / "nothing").as_uri())
+    monkeypatch.setenv("TUNEFLEET_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path / "keras"))
+    # Keras itself puts the file where it would put the real one.
+    source = inspect.getsource(getattr(keras.datasets, dataset).load_data)
+    folder = re.search(r'dirname = "(.*)"', source)[1]
+    (tmp_path / "keras").mkdir()
+    keras.utils.get_file(folder, archive.as_uri(), extract=True, cache_dir=tmp_path / "keras")
+    np.testing.assert_array_equal(given(load(dataset=dataset), "test").images, PIXELS[20:])

@@ -75,7 +75,7 @@ def test_a_layer_that_loses_an_argument_when_saved_is_caught_by_check_and_by_exp
 def test_a_fault_of_our_own_is_caught_too_even_without_the_data(quick, monkeypatch, precision):
     configure(quick, "mlp", {"normalization": "symmetric"})
     quick.run(precision=precision)
-    monkeypatch.setattr("cluster.worker.sources.load_data", None)
+    monkeypatch.setattr("cluster.worker.context.study_data", None)
     study.export("runs/s", "sound.keras")
     monkeypatch.setattr(assembly, "SCALING_FILE", "missing")
     refused(quick, "differs from its trial: on 32 validation images")

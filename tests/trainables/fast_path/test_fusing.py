@@ -8,7 +8,7 @@ from keras import layers
 from keras.optimizers import Adam, AdamW
 
 from cluster.config.schema import Data
-from cluster.worker.sources import load_data, silent
+from cluster.worker.data import load_data, silent
 from tests.support import DIGITS
 from trainables.fast_path import fusing
 from trainables.fast_path.fusing import fuse

@@ -10,7 +10,7 @@ import pytest
 
 from cluster import study
 from cluster.config.schema import Data
-from cluster.worker.sources import load_data, silent
+from cluster.worker.data import load_data, silent
 from tests.support import DIGITS, write_digits
 from trainables.fast_path.optimizer_internals import unwrapped
 from trainables.hardware import Hardware

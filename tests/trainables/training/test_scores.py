@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score, recall_score, roc_auc_score
 
 from cluster import study
 from cluster.config.schema import Data
-from cluster.worker.sources import load_data, silent
+from cluster.worker.data import load_data, silent
 from tests.support import DIGITS
 from trainables.builders.recipe import BuilderRecipe
 from trainables.data.images import DataShape, Labelled

@@ -7,7 +7,8 @@ import pytest
 
 from cluster import study
 from cluster.config.schema import Data
-from cluster.worker.sources import load_data, silent
+from cluster.store.directory import Store
+from cluster.worker.data import load_data, silent, study_data
 from tests.support import DIGITS, ROOT
 from trainables.data.images import DataShape, Labelled
 from trainables.data.splits import Split
@@ -181,8 +182,10 @@ def test_muon_evens_out_a_gradients_singular_values():
     assert 0.6 < values.min() < values.max() < 1.25
 
 
-def test_a_model_stored_in_format_1_exports_with_its_score(quick, digits):
+def test_a_model_stored_in_format_1_exports_with_its_score(quick):
     shutil.copytree(ROOT / "tests/stored/format-1/cnn", quick.study)
+    run = Store(str(quick.study)).require_run()
+    digits = study_data(run.config.data, run.config.seed, run.data).folds[0]
     result = study.export("runs/s", "model.keras").result
     classes = keras.models.load_model("model.keras")(digits.validation.images.astype(np.float32))
     assert np.mean(np.argmax(classes, 1) == digits.validation.labels) == pytest.approx(result.score)

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from trainables.data.images import Pixels
+from trainables.data.columns import Columns
 from trainables.data.listing import Listing
-from trainables.data.parts import Part
+from trainables.data.parts import ArrayImages, Part
 from trainables.errors import InputError
 
 _ARCHIVE = re.compile(r"cifar.*\.(tar|tar\.gz|tgz)", re.IGNORECASE)
@@ -32,7 +32,7 @@ def pick(names: list[str]) -> list[str]:
     return unpacked or [name for name in names if _ARCHIVE.fullmatch(basename(name))]
 
 
-def read(listing: Listing, names: list[str]) -> list[Part]:
+def read(listing: Listing, names: list[str], columns: Columns) -> list[Part]:
     sets = sorted({dirname(name) if _is_member(name) else name for name in names})
     if len(sets) > 1:
         raise InputError(f"{listing.root} holds {' and '.join(sets)}; give the path of one of them")
@@ -78,7 +78,7 @@ def _class_names(name: str, content: bytes) -> list[str]:
     return list(map(_text, meta.get("fine_label_names") or meta["label_names"]))
 
 
-def _batch(name: str, content: bytes) -> tuple[list[Any], Pixels]:
+def _batch(name: str, content: bytes) -> tuple[list[Any], ArrayImages]:
     if name.endswith(".bin"):
         # A record is its label, after a coarse one in CIFAR-100, then red, green and blue planes.
         prefix = 1 if "batch" in name else 2
@@ -88,7 +88,7 @@ def _batch(name: str, content: bytes) -> tuple[list[Any], Pixels]:
         batch = _unpickled(content)
         labels = list(batch.get("fine_labels") or batch["labels"])
         planes = np.frombuffer(batch["data"].content, np.uint8)
-    return labels, planes.reshape(-1, *_PLANES).transpose(0, 2, 3, 1)
+    return labels, ArrayImages.of_array(planes.reshape(len(labels), *_PLANES).transpose(0, 2, 3, 1))
 
 
 class _RawArray:

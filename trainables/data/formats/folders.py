@@ -2,30 +2,36 @@
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from posixpath import basename, commonpath, dirname
 
 from pyarrow import fs
 
-from trainables.data.listing import Listing, split_of
-from trainables.data.parts import Part
+from trainables.data.columns import Columns
+from trainables.data.listing import Listing, is_extra, split_of
+from trainables.data.parts import EncodedImages, Part
 from trainables.errors import InputError
 
 _READABLE = "jpg jpeg jpe jfif png bmp gif tif tiff webp avif ppm pgm pbm pnm jp2 tga"
 _UNREADABLE = (".heic", ".heif", ".jxl", ".dcm")
 _NOTES = (".txt", ".md", ".csv", ".json", ".xml", ".yaml", ".ini", ".db", ".py", ".ipynb", ".pdf")
-_IMAGES = (*(f".{extension}" for extension in _READABLE.split()), *_UNREADABLE)
+IMAGE_SUFFIXES = (*(f".{extension}" for extension in _READABLE.split()), *_UNREADABLE)
 
 
 def pick(names: list[str]) -> list[str]:
     """The images within folders. Those at the top, such as a preview, are in no class."""
-    images = [name for name in names if "/" in name and name.lower().endswith(_IMAGES)]
+    images = [name for name in names if "/" in name and name.lower().endswith(IMAGE_SUFFIXES)]
     return images if len(set(map(dirname, images))) > 1 else []
 
 
-def read(listing: Listing, names: list[str]) -> list[Part]:
-    if odd := next((name for name in names if name.lower().endswith(_UNREADABLE)), None):
-        raise InputError(f"{listing.path(odd)}: this format is not read; convert it to JPEG or PNG")
+def require_readable(paths: Iterable[str]) -> None:
+    if odd := next((path for path in paths if path.lower().endswith(_UNREADABLE)), None):
+        raise InputError(f"{odd}: this format is not read; convert it to JPEG or PNG")
+
+
+def read(listing: Listing, names: list[str], columns: Columns) -> list[Part]:
+    require_readable(map(listing.path, names))
     # An unpacked archive often wraps everything in folders of its own.
     wrapper = commonpath(list(set(map(dirname, names))))
     if split_of(wrapper) == "test":
@@ -41,19 +47,26 @@ def read(listing: Listing, names: list[str]) -> list[Part]:
     if train is None:
         _require_clear_classes(listing, within)
         return _classes(listing, tree, "")
-    others = [top for top in tree if not splits[top]]
+    others = [top for top in tree if not (splits[top] or is_extra(basename(top)))]
     is_only_split = sum(1 for split in splits.values() if split) == 1
     if others and is_only_split:
         raise InputError(
             f"{listing.path(train)} may be the training split, or a class like {others[0]}; "
             "give its own path, or rename it"
         )
-    # A test folder with no classes has no labels to score against.
-    labelled = (top for top in tree if within[top])
-    parts = [part for top in labelled for part in _classes(listing, within[top], splits[top])]
-    trained = {part.labels[0] for part in parts if part.split == "train"}
+    trained = {_label(folder) for top in tree if splits[top] == "train" for folder in within[top]}
+    parts = []
+    for top in tree:
+        # For Keras's loaders, unlabelled images are often put in one folder of any name.
+        classes = set(map(_label, within[top]))
+        is_unlabelled = len(classes) < 2 and not trained & classes
+        if splits[top] and not is_unlabelled:
+            parts += _classes(listing, within[top], splits[top])
+        else:  # it will be passed over
+            label = None if is_unlabelled else ""
+            parts.append(_part(listing, top, tree[top], splits[top], label))
     for part in parts:
-        if part.split and part.labels[0] not in trained:
+        if part.split and part.labels[0] not in {None, *trained}:
             raise InputError(
                 f"{part.origin}: the training folder has no such class; rename or move it"
             )
@@ -96,9 +109,14 @@ def _by_subfolder(names: list[str], folder: str) -> dict[str, list[str]]:
 
 def _classes(listing: Listing, folders: dict[str, list[str]], split: str) -> list[Part]:
     _require_no_lost_class(listing, folders)
-    parts = []
-    for folder, names in folders.items():
-        label = unicodedata.normalize("NFC", basename(folder))  # macOS writes NFD
-        files = [(listing.path(name), listing.filesystem) for name in names]
-        parts.append(Part(listing.path(folder), split, [label] * len(names), files))
+    parts = (_part(listing, f, names, split, _label(f)) for f, names in folders.items())
     return sorted(parts, key=lambda part: str(part.labels[0]))
+
+
+def _label(folder: str) -> str:
+    return unicodedata.normalize("NFC", basename(folder))  # macOS writes NFD
+
+
+def _part(listing: Listing, folder: str, names: list[str], split: str, label: str | None) -> Part:
+    images = EncodedImages(lambda: ((listing.path(name), listing.filesystem) for name in names))
+    return Part(listing.path(folder), split, [label] * len(names), images)

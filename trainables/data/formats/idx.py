@@ -3,13 +3,19 @@
 import gzip
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from posixpath import basename
+from typing import Any
 
 import numpy as np
 
-from trainables.data.images import Pixels, require_room
+from trainables.data.columns import Columns
+from trainables.data.formats.raw_arrays import chunks_of
+from trainables.data.images import Pixels
 from trainables.data.listing import Listing, split_of
-from trainables.data.parts import Part
+from trainables.data.parts import ArrayImages, Part
 from trainables.errors import InputError
 
 _NAME = re.compile(r"(.*?)(images|labels)[-._]idx\d([-._]ubyte)?(\.gz)?", re.IGNORECASE)
@@ -19,7 +25,7 @@ def pick(names: list[str]) -> list[str]:
     return [name for name in names if _NAME.fullmatch(name)]
 
 
-def read(listing: Listing, names: list[str]) -> list[Part]:
+def read(listing: Listing, names: list[str], columns: Columns) -> list[Part]:
     # Downloads often hold each file twice: packed and unpacked, or again in a folder of its own.
     pairs: dict[str, dict[str, str]] = {}
     for name in sorted(set(names) - _deeper_copies(names), reverse=True):
@@ -32,9 +38,14 @@ def read(listing: Listing, names: list[str]) -> list[Part]:
             raise InputError(f"{origin} is half of a pair; give a folder with images and labels")
         if (split := split_of(prefix)) in parts:
             raise InputError(f"{origin} and {parts[split].origin} are two data sets; give one")
-        images, labels = _array(listing, pair["images"], 3), _array(listing, pair["labels"], 1)
-        images = images[..., None] if images.ndim == 3 else images
-        parts[split] = Part(origin, split, labels.ravel().tolist(), images)
+        with _opened(listing, pair["labels"], 1) as (stream, shape):
+            labels = np.frombuffer(stream.read(), np.uint8).reshape(shape).ravel().tolist()
+        with _opened(listing, pair["images"], 3) as (_, shape):
+            count, *image = (*shape, 1)[:4]
+        if count != len(labels):
+            raise InputError(f"{origin} has {count} images but {len(labels)} labels")
+        images = ArrayImages(tuple(image), partial(_images, listing, pair["images"]))
+        parts[split] = Part(origin, split, labels, images)
     return list(parts.values())
 
 
@@ -51,12 +62,17 @@ def _deeper_copies(names: list[str]) -> set[str]:
     return deeper
 
 
-def _array(listing: Listing, name: str, axes: int) -> Pixels:
+def _images(listing: Listing, name: str) -> Iterator[Pixels]:
+    with _opened(listing, name, 3) as (stream, shape):
+        yield from chunks_of(stream, (*shape, 1)[:4], np.dtype(np.uint8))
+
+
+@contextmanager
+def _opened(listing: Listing, name: str, axes: int) -> Iterator[tuple[Any, tuple[int, ...]]]:
+    """The file after its header, and the shape that the header gives."""
     with listing.reading(name, "IDX", zlib.error) as file:
         stream = gzip.open(file) if basename(name).lower().endswith(".gz") else file  # noqa: SIM115
         header = stream.read(4)
         if header[:3] != b"\0\0\x08" or header[3:] not in (bytes([axes]), bytes([axes + 1])):
             raise ValueError(f"it does not begin as unsigned bytes in {axes} dimensions do")
-        count, *shape = np.frombuffer(stream.read(4 * header[3]), ">u4").tolist()
-        require_room(count, tuple(shape))
-        return np.frombuffer(stream.read(), np.uint8).reshape(count, *shape)
+        yield stream, tuple(np.frombuffer(stream.read(4 * header[3]), ">u4").tolist())

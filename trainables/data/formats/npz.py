@@ -1,143 +1,136 @@
 """NumPy archives with arrays of images and of labels, such as x_train and y_train."""
 
 import re
-import zipfile
-import zlib
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
-from numpy.typing import NDArray
 
-from trainables.data.images import Pixels, require_room
-from trainables.data.listing import Listing, require_one_set, split_of
-from trainables.data.parts import Part
+from trainables.data.columns import Columns, Role, unread_note
+from trainables.data.formats.npz_arrays import StoredArray, arrays_in, as_images
+from trainables.data.listing import Listing, is_extra, require_one_set, split_of
+from trainables.data.parts import ArrayImages, Part, names_splits
 from trainables.errors import InputError
 
 _SPLIT = "(train|test|val|valid)"
-_ROLES = {
-    "class_names": r"(class|label|target)_?names|classes",
-    "images": rf"(\w+_)?(x|images?|imgs?|data|features)(_\w+)?|x{_SPLIT}|{_SPLIT}x|arr_0",
-    "labels": rf"(\w+_)?(y|labels?|targets?)(_\w+)?|y{_SPLIT}|{_SPLIT}y|arr_1",
+_CLASS_NAMES = r"(class|label|target)_?names|classes"
+_OBVIOUS: dict[Role, str] = {
+    "image": rf"(\w+_)?(x|images?|imgs?|data|features)(_\w+)?|x{_SPLIT}|{_SPLIT}x|arr_0",
+    "label": rf"(\w+_)?(y|labels?|targets?)(_\w+)?|y{_SPLIT}|{_SPLIT}y|arr_1",
 }
+_ROLES: tuple[Role, ...] = ("group", "split", "image", "label")
+
+
+@dataclass(frozen=True)
+class _Split:
+    """The arrays of one split in one file."""
+
+    name: str
+    arrays: dict[Role, StoredArray]
+    class_names: list[str] | None
+    unread: list[str]
 
 
 def pick(names: list[str]) -> list[str]:
     return [name for name in names if name.lower().endswith(".npz")]
 
 
-def read(listing: Listing, names: list[str]) -> list[Part]:
+def read(listing: Listing, names: list[str], columns: Columns) -> list[Part]:
     require_one_set(listing, names)
-    found = [item for name in names for item in _load(listing, name)]
-    # One scale for all, or a dark split of 0-255 could pass for one of 0-1.
-    brightest = max(arrays["images"].max(initial=0) for _, _, arrays in found)
-    return [
-        Part(
-            origin,
-            split,
-            _labels(origin, arrays["labels"]),
-            _channels_last(origin, _as_bytes(origin, arrays["images"], brightest)),
-            _class_names(arrays),
-        )
-        for origin, split, arrays in found
-    ]
+    found = [split for name in names for split in _splits(listing, name, columns)]
+    images = as_images([split.arrays["image"] for split in found])
+    return [part for pair in zip(found, images, strict=True) for part in _parts(*pair, columns)]
 
 
-def _load(listing: Listing, name: str) -> list[tuple[str, str, dict[str, NDArray[Any]]]]:
-    """For each split in the file: where it is for messages, its name, and its arrays by role."""
-    path = listing.path(name)
+def _splits(listing: Listing, name: str, columns: Columns) -> list[_Split]:
+    path, arrays = listing.path(name), arrays_in(listing, name)
     own_split = split_of(name) if listing.is_folder else ""
-    with listing.reading(name, ".npz", zipfile.BadZipFile, zlib.error) as file:
-        archive = zipfile.ZipFile(file)
-        keys = [member.removesuffix(".npy") for member in archive.namelist()]
-        splits: dict[str, dict[str, str]] = defaultdict(dict)
-        shared = {}
-        for key in keys:
-            role = next((r for r, form in _ROLES.items() if re.fullmatch(form, key.lower())), None)
-            if role == "class_names":
-                shared[role] = key
-            elif role:
-                split = split_of(re.sub("^[xy]|[xy]$", "", key.lower())) or own_split
-                if splits[split].setdefault(role, key) != key:
-                    raise InputError(f"{path}: both {splits[split][role]} and {key} may be {role}")
+    splits: dict[str, dict[Role, StoredArray]] = defaultdict(dict)
+    class_names, unread = None, []
+    has_pictures = any(len(array.shape) > 2 for array in arrays.values())
+    for key, array in arrays.items():
+        role = _role(key, columns)
+        if re.fullmatch(_CLASS_NAMES, key.lower()) and not role:
+            if (class_names := _class_names(array)) is None:
+                unread.append(key)
+        # image_ids is no array of images.
+        elif (
+            not role or is_extra(key) or (role == "image" and has_pictures and len(array.shape) < 3)
+        ):
+            unread.append(key)
+        else:
+            split = split_of(re.sub("^[xy]|[xy]$", "", key.lower())) or own_split
+            if (first := splits[split].setdefault(role, array)) is not array:
+                raise InputError(
+                    f"{path}: both {first.key} and {key} may be the {role}s; choose one with "
+                    f"data.columns.{role}"
+                )
+    is_held_out = own_split in ("test", "validation") or (listing.is_folder and is_extra(name))
+    for role in _ROLES:
+        if not (is_held_out or any(role in roles for roles in splits.values())):
+            columns.find(role, list(arrays), path)  # which refuses a name that is not there
+    for split, roles in splits.items() or [("", {})]:
+        if "image" not in roles and {"group", "split"} & roles.keys() and len(splits) > 1:
+            stray = next(iter(roles.values())).key
+            raise InputError(f"{path}: give each split its own {stray}, as in {stray}_train")
         # Labels may be withheld, unless some other array could be them.
-        if set(splits.get("test", ())) == {"images"} and sum("test" in k.lower() for k in keys) < 2:
-            del splits["test"]
-        if not splits or any(len(roles) < 2 for roles in splits.values()):
+        could_be = [k for k in unread if split_of(k) == split or own_split]
+        may_lack = (is_held_out or split in ("test", "validation")) and not any(
+            arrays[key].kind.kind in "biu" and "id" not in key.lower() for key in could_be
+        )
+        if "image" not in roles or ("label" not in roles and not may_lack):
             raise InputError(
                 f"{path} needs arrays named x and y, or x_train, y_train, x_test and y_test; "
-                f"it has {', '.join(keys)}"
+                f"it has {', '.join(arrays)}. data.columns can name others"
             )
-        _require_room(archive, [roles["images"] for roles in splits.values()])
-        return [
-            (
-                f"{path}: {roles['images']}",
-                split,
-                {role: _array(archive, key) for role, key in (roles | shared).items()},
-            )
-            for split, roles in splits.items()
-        ]
+    return [_Split(split, roles, class_names, unread) for split, roles in splits.items()]
 
 
-def _require_room(archive: zipfile.ZipFile, keys: list[str]) -> None:
-    count = 0
-    for key in keys:
-        with archive.open(f"{key}.npy") as member:
-            is_version_1 = npy.read_magic(member) == (1, 0)
-            header = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
-            shape, _, kind = header(member)
-        count += shape[0] if shape else 1
-        require_room(count, shape[1:], kind.itemsize)
+def _role(key: str, columns: Columns) -> Role | None:
+    bare = "_".join(word for word in re.split(r"[\W_]+", key) if not split_of(word))
+    chosen = (r for r in _ROLES if getattr(columns, r) and columns.candidates(r, [bare, key]))
+    if role := next(chosen, None):
+        return role
+    if re.fullmatch(_CLASS_NAMES, key.lower()):
+        return None
+    for role in (role for role in _ROLES if getattr(columns, role) is None):
+        pattern = _OBVIOUS.get(role)
+        if re.fullmatch(pattern, key.lower()) if pattern else columns.candidates(role, [bare]):
+            return role
+    return None
 
 
-def _array(archive: zipfile.ZipFile, key: str) -> NDArray[Any]:
-    with archive.open(f"{key}.npy") as member:
-        array: NDArray[Any] = npy.read_array(member, allow_pickle=False)
-    if array.dtype.kind not in "biuf" and re.fullmatch(_ROLES["images"], key.lower()):
-        raise ValueError(f"{key} holds {array.dtype}, not numbers")
-    return array
+def _parts(split: _Split, images: ArrayImages, columns: Columns) -> list[Part]:
+    origin, count = split.arrays["image"].origin, split.arrays["image"].shape[0]
+    cells = {role: _cells(role, array) for role, array in split.arrays.items() if role != "image"}
+    for role, values in cells.items():
+        if len(values) != count:
+            raise InputError(f"{origin} has {count} images but {len(values)} {role}s")
+    unread, given = split.unread, split.arrays.get("split")
+    if given and not (columns.split or names_splits(given.key, cells["split"])):
+        unread, given = [*unread, given.key], None
+    labels, notes = cells.get("label", [None] * count), unread_note("arrays", unread)
+    part = Part(origin, split.name, labels, images, split.class_names, cells.get("group"), notes)
+    return part.by_split(given.key, cells["split"]) if given else [part]
 
 
-def _class_names(arrays: dict[str, NDArray[Any]]) -> list[str] | None:
-    """The stored class names. An array with repeats has one for each image, and is ignored."""
-    names: list[str] = arrays.get("class_names", np.array([])).astype(str).ravel().tolist()
+def _class_names(array: StoredArray) -> list[str] | None:
+    """An array with repeats has a name for each image, and is no list of the classes."""
+    names: list[str] = array.whole().astype(str).ravel().tolist()
     return names if names and len(set(names)) == len(names) else None
 
 
-def _as_bytes(origin: str, images: NDArray[Any], brightest: float) -> Pixels:
-    if images.dtype == np.uint8:
-        return images
-    if not (images.min(initial=0) >= -0.1 and brightest <= 256):
+def _cells(role: Role, array: StoredArray) -> list[Any]:
+    if array.kind.hasobject:  # which only unpickling could read
         raise InputError(
-            f"{origin} runs from {images.min():g} to {images.max():g}; save pixels in 0-255 or "
-            "0-1, and set normalization in the space"
+            f"{array.origin} cannot be read: it holds Python objects; save it with .astype(str)"
         )
-    is_unit = images.dtype.kind in "fb" and brightest < 1.5  # resizing may overshoot 1
-    if not is_unit and images.dtype.kind == "f" and brightest < 32 and (images % 1).any():
-        raise InputError(f"{origin} reaches {brightest:g}; save pixels in 0-255 or 0-1")
-    scaled = images * np.float32(255 if is_unit else 1)
-    return np.asarray(np.rint(np.clip(scaled, 0, 255)), np.uint8)
-
-
-def _channels_last(origin: str, images: Pixels) -> Pixels:
-    if images.ndim == 3:
-        return images[..., None]
-    if images.ndim == 4 and images.shape[3] in (1, 3, 4):
-        return images
-    if images.ndim == 4 and images.shape[1] in (1, 3, 4):
-        return images.transpose(0, 2, 3, 1)
-    raise InputError(
-        f"{origin} has shape {images.shape}; reshape it to (images, height, width), "
-        "or add 1, 3 or 4 channels"
-    )
-
-
-def _labels(origin: str, labels: NDArray[Any]) -> list[Any]:
-    if labels.ndim == 2 and labels.shape[1] > 1:
-        if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
-            raise InputError(f"{origin}: its labels have several columns, but are not one-hot")
-        labels = labels.argmax(axis=1)
-    if labels.dtype.kind == "S":  # bytes
-        labels = labels.astype(str)
-    return list(labels.ravel().tolist())
+    values = array.whole()
+    if role == "label" and values.ndim == 2 and values.shape[1] > 1:
+        if not (np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all()):
+            raise InputError(
+                f"{array.origin}: its labels have several columns, but are not one-hot"
+            )
+        values = values.argmax(axis=1)
+    return list(values.ravel().tolist())

@@ -2,42 +2,75 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainables.data.decoding import Encoded
+from trainables.data.columns import Columns, unread_note
 from trainables.data.listing import Listing, require_one_set, split_of
-from trainables.data.parts import Part
+from trainables.data.parts import Encoded, EncodedImages, Part, names_splits
 from trainables.errors import InputError
 
-_LABEL_COLUMNS = ("label", "labels", "fine_label")
+_ROWS_AT_ONCE, _BUFFER_BYTES = 64, 1 << 20
 
 
 def pick(names: list[str]) -> list[str]:
     return [name for name in names if name.lower().endswith(".parquet")]
 
 
-def read(listing: Listing, names: list[str]) -> list[Part]:
+def read(listing: Listing, names: list[str], columns: Columns) -> list[Part]:
     require_one_set(listing, names)
-    return [_part(listing, name, split_of(name) if listing.is_folder else "") for name in names]
+    splits = {name: split_of(name) if listing.is_folder else "" for name in names}
+    trained = "train" if "train" in splits.values() else ""
+    return [
+        part
+        for name, split in splits.items()
+        for part in _parts(listing, name, split, columns, is_trained=split == trained)
+    ]
 
 
-def _part(listing: Listing, name: str, split: str) -> Part:
+def image_columns(schema: pa.Schema) -> list[str]:
+    return [field.name for field in schema if _holds_images(field.type)]
+
+
+def _parts(
+    listing: Listing, name: str, split: str, columns: Columns, is_trained: bool
+) -> list[Part]:
+    origin = listing.path(name)
     with listing.reading(name, "Parquet") as file:
         table = pq.ParquetFile(file)
         schema = table.schema_arrow
-        images = [field.name for field in schema if _holds_images(field.type)]
-        label = next((column for column in _LABEL_COLUMNS if column in schema.names), None)
-        if len(images) != 1 or label is None:
+        images = image_columns(schema)
+        if columns.image:
+            images = [columns.find("image", images or schema.names, origin) or ""]
+        others = [column for column in schema.names if column not in images]
+        label, group, split_column = (
+            columns.find(role, others, origin)
+            if is_trained
+            else next(iter(columns.candidates(role, others)), None)
+            for role in ("label", "group", "split")
+        )
+        if len(images) != 1 or (label is None and is_trained):
             raise InputError(
-                f"{listing.path(name)} needs one column of encoded images and one named label; "
-                f"its columns are {', '.join(schema.names)}"
+                f"{origin} needs one column of encoded images and one named label; its columns "
+                f"are {', '.join(schema.names)}. data.columns chooses among them"
             )
+        cells = table.read([c for c in (label, group, split_column) if c]).to_pydict()
+        labels = cells[label] if label else [None] * table.metadata.num_rows
         described = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-        labels = table.read([label])[label].to_pylist()
-    classes = described.get("info", {}).get("features", {}).get(label, {}).get("names")
-    return Part(listing.path(name), split, labels, _images(listing, name, images[0]), classes)
+    if split_column and not (columns.split or names_splits(split_column, cells[split_column])):
+        split_column = None
+    part = Part(
+        origin,
+        split,
+        labels,
+        EncodedImages(partial(_images, listing, name, images[0])),
+        described.get("info", {}).get("features", {}).get(label, {}).get("names"),
+        cells[group] if group else None,
+        unread_note("columns", (c for c in others if c not in (label, group, split_column))),
+    )
+    return part.by_split(split_column, cells[split_column]) if split_column else [part]
 
 
 def _holds_images(kind: pa.DataType) -> bool:
@@ -47,12 +80,13 @@ def _holds_images(kind: pa.DataType) -> bool:
 
 
 def _images(listing: Listing, name: str, column: str) -> Iterator[Encoded]:
-    """The images, read a few rows at a time, since the file may be far larger than the result."""
+    """The images, read a few rows at a time, since the file may be larger than memory."""
     with listing.reading(name, "Parquet") as file:
-        batches = pq.ParquetFile(file).iter_batches(256, columns=[column])
+        table = pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        batches = table.iter_batches(_ROWS_AT_ONCE, columns=[column], use_threads=False)
         for row, cell in enumerate(cell for batch in batches for cell in batch[0].to_pylist()):
             where = f"{listing.path(name)}: row {row}"
             content = cell["bytes"] if isinstance(cell, dict) else cell
-            if content is None:
+            if not isinstance(content, bytes):
                 raise InputError(f"{where} holds no image bytes; embed the images in the file")
             yield where, content
