@@ -7,9 +7,11 @@ import click
 from scripts.benchmark import (
     commands,
     gpu,
+    large_data,
     loading,
     options,
     overhead,
+    patients,
     record,
     same_time,
     same_work,
@@ -25,8 +27,9 @@ def main() -> None:
     click.echo(machine())
 
 
-CASES = same_work, same_time, search, workers, record, overhead, commands, options, loading, gpu
-for case in CASES:
+CASES = same_work, same_time, search, workers, record, overhead, commands, options, gpu
+DATA_CASES = loading, large_data, patients
+for case in (*CASES, *DATA_CASES):
     main.add_command(case.main, case.__name__.rpartition(".")[2].replace("_", "-"))
 
 if __name__ == "__main__":

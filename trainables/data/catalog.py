@@ -42,6 +42,8 @@ class Catalog:
         turn = np.where(
             rank < _FEWEST_OF_A_CLASS, rank - _FEWEST_OF_A_CLASS, (rank + 0.5) / sizes[strata]
         )
+        if limit < (least := int(np.sum(turn < 0))):
+            raise InputError(f"two images of each class are {least}; raise data.limit from {limit}")
         kept = self.given == TEST
         kept[pool[np.argsort(turn, kind="stable")[:limit]]] = True
         masks = np.split(kept, np.cumsum([len(part.labels) for part in self.parts])[:-1])

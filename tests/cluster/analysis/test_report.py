@@ -62,9 +62,9 @@ def test_every_plot_draws_offline_and_users_text_stays_text(tmp_path, browse):
 
 
 def test_the_winners_layers_and_mistakes_are_shown_without_the_data(quick, browse):
-    (pixels, labels), names = digits(), [MARKUP, *"123456789"]
+    (pixels, classes), names = digits(), [MARKUP, *"123456789"]
     images = pixels[:400, ..., 0]
-    write_parquet(quick.folder / "data/train.parquet", images, labels[:400], names)
+    write_parquet(quick.folder / "data/train.parquet", images, classes[:400], names)
     keys = {"space": {"units": [8, 16]}, "search": {"max_epochs": 2}}
     quick.configure(trainable=None, model="mlp", data={"path": "data", "validation": 0.5}, **keys)
     quick.steps_before_kill = 1

@@ -13,13 +13,15 @@ from tests.support import assert_toy_curves, is_alive, wait_for
 SPACE = {"x": {"min": 0.0, "max": 1.0, "points": 101}}
 SAMPLERS = ["random", "grid", "sobol", "bayesian", "forest"]
 SCHEDULERS = ["none", "asha", "asha_promotion", "hyperband", "forecast"]
-# `make test` tries each sampler once and each scheduler, and `make test-long` the other pairs.
+# Each sampler and each scheduler, in two pairings. test_search.py tries all pairs in one process.
 PAIRS = [
-    pytest.param(
-        sampler, scheduler, marks=[] if [0, 1, 3, 2, 4][row] == column else [pytest.mark.long]
-    )
-    for row, sampler in enumerate(SAMPLERS)
-    for column, scheduler in enumerate(SCHEDULERS)
+    *zip(SAMPLERS, ["none", "asha", "hyperband", "asha_promotion", "forecast"], strict=True),
+    *(
+        pytest.param(*pair, marks=pytest.mark.long)
+        for pair in zip(
+            SAMPLERS, ["forecast", "asha_promotion", "none", "hyperband", "asha"], strict=True
+        )
+    ),
 ]
 
 

@@ -81,7 +81,7 @@ def test_a_config_as_people_type_it_equals_the_clean_one(project, typed):
         ("trainable=toy.py:Toy", "give one of model"),
         ("data=null", "data: a model needs images"),
         ("data.path=nowhere", "nowhere does not exist"),
-        ("data.limit=12", "change data.limit or data.validation"),
+        ("data.limit=12", "raise data.limit from 12"),
         ("name=../escape", "cannot name the study's folder"),
         ("name=..", "cannot name the study's folder"),
         ("storage=toy.py", "is a file, not a folder"),

@@ -82,7 +82,9 @@ def test_a_confirmation_is_extended_and_lapses_when_a_new_leader_comes(lucky):
     lucky.run(search__trials=5)
     with pytest.warns(UserWarning, match="lacks the present leader"):
         assert study.export("runs/s", "out").result.params["x"] == 2
-    with pytest.raises(study.InputError, match=r"only data\.path, backend and resources"):
+    with pytest.raises(
+        study.InputError, match=r"only data\.path, data\.images, backend and resources"
+    ):
         study.confirm("runs/s", overrides={"seed": 1})
 
 
@@ -120,7 +122,7 @@ def accuracy(project, name):
     return np.mean(np.argmax(keras.models.load_model(name)(images * 1.0), 1) == labels)
 
 
-def test_an_export_is_described_and_may_be_a_saved_model(trained):
+def test_an_export_is_described_and_may_be_a_saved_model(trained, monkeypatch):
     import tensorflow as tf
 
     shutil.rmtree("data")
@@ -136,6 +138,7 @@ def test_an_export_is_described_and_may_be_a_saved_model(trained):
     loaded = tf.saved_model.load("served")
     served = loaded.serve(images)
     np.testing.assert_allclose(served, keras.models.load_model("model.keras")(images), atol=1e-5)
+    monkeypatch.setenv("TUNEFLEET_CACHE", str(trained.folder / "empty"))
     refused = command("export", "runs/s", "-o", "again.keras", "--refit", code=2)
     assert "add --set data.path=" in refused.stderr
 

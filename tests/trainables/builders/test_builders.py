@@ -93,6 +93,7 @@ def test_a_builders_model_trains_and_exports_probabilities(quick, name):
 def test_one_sigmoid_unit_exports_two_probabilities(quick):
     labels = np.arange(60) % 2
     images = np.broadcast_to(labels[:, None, None] * 255, (60, 8, 8)).astype(np.uint8)
+    images[:, 0, 0] = np.arange(60)  # or each class would be copies of one image
     write_parquet(quick.folder / "two/train.parquet", images, labels)
     with (quick.folder / "builders.py").open("a") as file:
         file.write("binary = lambda hp: _small(classes=1, activation='sigmoid', loss='bce')")

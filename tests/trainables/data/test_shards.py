@@ -69,7 +69,7 @@ def test_decoding_holds_a_small_part_of_the_images_at_a_time(tmp_path, monkeypat
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < pixels.nbytes / 4
-    np.testing.assert_array_equal(data.folds[0].pooled().train.images, pixels)
+    np.testing.assert_array_equal(data.folds[0].pooled().train.images[..., 0], pixels)
 
 
 def test_the_limit_applies_before_decoding(tmp_path):
