@@ -3,6 +3,7 @@
 import math
 import statistics
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,8 @@ def main(patients: int, seeds: int) -> None:
                     "space": {"units": [64, 256], "normalization": "standard"},
                     "search": {"scheduler": "none", "max_epochs": 8},
                 }
-                outcome = tunefleet.run(config)
+                with warnings.catch_warnings(action="ignore"):  # of the column that is not read
+                    outcome = tunefleet.run(config)
                 scores[name].append((outcome.results[0].score or 0, outcome.test_accuracy or 0))
     click.echo(f"one score's standard error: {math.sqrt(0.25 / (0.2 * patients)):.3f}")
     for name, pairs in scores.items():

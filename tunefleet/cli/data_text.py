@@ -57,4 +57,4 @@ def _guessing(config: Config, data: DataSummary) -> str:
     metrics = dict.fromkeys(["val_accuracy", config.objective.metric])
     scores = ((metric, guess_score(metric, data)) for metric in metrics)
     shown = " and ".join(f"{metric} {score:.4f}" for metric, score in scores if score is not None)
-    return f"always saying {largest} gives {shown}"
+    return f"always saying class {largest} gives {shown}"

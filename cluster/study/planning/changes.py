@@ -1,6 +1,7 @@
 """What may change between the runs of one study, and what would make its scores incomparable."""
 
 import difflib
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -68,6 +69,8 @@ def _identity(config: Config, data: DataSummary | None) -> dict[str, str]:
         identity["data.validation, data.test, data.limit"] = (
             f"{data.train} to train, {data.validation} to validate, {data.test} to test"
         )
+    if data and data.sides:  # with groups, another share may give other images but the same counts
+        identity["data's split"] = hashlib.sha256(data.sides.encode()).hexdigest()[:16]
     if config.data and data and data.is_format_1:  # whose rules would pass these keys over
         chosen = config.data.model_dump(include=_LATER_KEYS, exclude_defaults=True)
         identity |= {f"data.{key}": json.dumps(value) for key, value in chosen.items()}

@@ -214,7 +214,7 @@ def test_a_shipped_config_takes_a_balanced_objective_for_imbalanced_data(quick, 
     assert plan.config.objective.metric == metric
     if rare == 6:
         assert "ill (5), well (91)" in text.plan(plan)
-        assert "always saying well gives val_accuracy 0.9583" in text.plan(plan)
+        assert "always saying class well gives val_accuracy 0.9583" in text.plan(plan)
 
 
 def test_a_study_keeps_its_cut_when_the_splitter_changes(quick, monkeypatch):
