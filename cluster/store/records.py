@@ -114,10 +114,12 @@ class DataSummary(Record):
     independent_validation: int | None = None
     groups: int = 0
     copies: int = 0  # images that repeat an earlier one
+    mislabelled_copies: int = 0  # those of them that have another label than that one
     given: list[str] = []  # validation and test, where the files have that split themselves
     overlaps: list[Overlap] = []
     bit_depth: int | None = None  # that its 16-bit images use
     notes: list[str] = []  # on what has been passed over
+    columns: dict[str, str] = {}  # that gave the images, labels, groups and splits
     # Each image's side, packed. It is kept so that no later scikit-learn can move an image.
     sides: str | None = None
 

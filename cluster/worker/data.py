@@ -14,8 +14,8 @@ from trainables.data import cache, cutting, format_1
 from trainables.data.cache import Cached
 from trainables.data.columns import Columns
 from trainables.data.cutting import Cut
-from trainables.data.finding import Source
-from trainables.data.images import TEST, UNUSED, Progress, Sides
+from trainables.data.finding import Remarks, Source
+from trainables.data.images import TEST, UNUSED, VALIDATION, Progress, Sides
 from trainables.data.overlap import overlaps
 from trainables.data.reading import Reading
 from trainables.data.splits import Divided
@@ -51,8 +51,8 @@ def summarise(
     data: Data, seed: int, progress: Progress = silent, as_format_1: bool = False
 ) -> DataSummary:
     """What a study of the files as they are now would record."""
-    cached, notes = _decoded(data, seed, progress, as_format_1)
-    return _summary(Divided.of(cached, _cut(cached, data, seed, as_format_1)), notes, as_format_1)
+    cached, remarks = _decoded(data, seed, progress, as_format_1)
+    return _summary(Divided.of(cached, _cut(cached, data, seed, as_format_1)), remarks, as_format_1)
 
 
 def study_data(data: Data, seed: int, summary: DataSummary, progress: Progress = silent) -> Divided:
@@ -71,7 +71,7 @@ def study_data(data: Data, seed: int, summary: DataSummary, progress: Progress =
 
 def _decoded(
     data: Data, seed: int, progress: Progress, as_format_1: bool
-) -> tuple[Cached, list[str]]:
+) -> tuple[Cached, Remarks]:
     source = find(data, seed, as_format_1)
     with errors_prefixed("data.path" if data.path else "data.dataset"):
         return source.load(progress)
@@ -95,11 +95,11 @@ def _cut(cached: Cached, data: Data, seed: int, as_format_1: bool) -> Sides:
     return found
 
 
-def _summary(divided: Divided, notes: list[str], as_format_1: bool) -> DataSummary:
+def _summary(divided: Divided, remarks: Remarks, as_format_1: bool) -> DataSummary:
     cached, folds, test, sides = divided
     rows, classes = cached.rows, len(cached.shape.class_names)
     used = sides != UNUSED
-    given = {"validation": 0, "test": TEST}
+    given = {"validation": VALIDATION, "test": TEST}
     return DataSummary(
         fingerprint=cached.fingerprint,
         shape=cached.shape,
@@ -110,12 +110,14 @@ def _summary(divided: Divided, notes: list[str], as_format_1: bool) -> DataSumma
         validation_counts=[
             np.bincount(fold.validation.labels, minlength=classes).tolist() for fold in folds
         ],
-        independent_validation=len(np.unique(rows.units[sides >= 0])),
+        independent_validation=len(np.unique(rows.units[sides >= VALIDATION])),
         groups=len(np.unique(rows.groups[rows.groups >= 0])),
         copies=int(used.sum()) - len(np.unique(rows.copies[used])),
         given=[name for name, side in given.items() if np.any(rows.given == side)],
         overlaps=overlaps(rows, sides),
         bit_depth=cached.bit_depth or None,
-        notes=notes,
+        mislabelled_copies=int(np.sum(rows.labels[used] != rows.labels[rows.copies[used]])),
+        notes=remarks.notes,
+        columns=remarks.columns,
         sides=None if as_format_1 else base64.b64encode(zlib.compress(sides.data)).decode(),
     )

@@ -20,7 +20,7 @@ from trainables.data.images import DataShape, Integers, Labelled, Sides
 from trainables.errors import InputError
 
 ABOUT_FILE, ROWS_FILE = "about.json", "rows.npz"
-LAYOUT = 3  # raise it when decoding or these files change
+LAYOUT = 4  # raise it when decoding or these files change
 _BLOCK_BYTES = 1 << 22
 
 

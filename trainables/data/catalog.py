@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from trainables.data.images import TEST, TRAINING, Integers, Sides
+from trainables.data.images import TEST, TRAINING, VALIDATION, Integers, Sides
 from trainables.data.parts import Part
 from trainables.errors import InputError
 
-_SIDES = {"train": TRAINING, "": TRAINING, "validation": 0, "test": TEST}
+_SIDES = {"train": TRAINING, "": TRAINING, "validation": VALIDATION, "test": TEST}
 _FEWEST_OF_A_CLASS = 2  # that `limit` keeps: one to train on and one to validate on
 
 
@@ -35,10 +35,12 @@ class Catalog:
     def limited(self, limit: int, seed: int) -> Self:
         """This many of the images outside the test split, each class and split in proportion."""
         pool = np.random.default_rng(seed).permutation(np.flatnonzero(self.given != TEST))
-        strata = 2 * self.labels[pool] + (self.given[pool] == TRAINING)
+        strata = 2 * self.labels[pool] + (self.given[pool] == TRAINING)  # a class in a split
         order, sizes = np.argsort(strata, kind="stable"), np.bincount(strata)
         pool, strata = pool[order], strata[order]
         rank = np.arange(len(pool)) - (np.cumsum(sizes) - sizes)[strata]
+        # Images are taken in this turn: the first few of each stratum, and then all strata at the
+        # same pace, so that each is as far through as the others when the limit is reached.
         turn = np.where(
             rank < _FEWEST_OF_A_CLASS, rank - _FEWEST_OF_A_CLASS, (rank + 0.5) / sizes[strata]
         )
@@ -77,6 +79,14 @@ def usable(parts: Sequence[Part]) -> tuple[list[Part], list[str]]:
     if not any(_SIDES[part.split] == TRAINING for part in kept):
         why = f"; {notes[-1]}" if notes and not kept else f", only {(kept or parts)[0].origin}"
         raise InputError(f"it holds no training data{why}")
+    if any(part.groups for part in kept):
+        ungrouped = {part.split: part.origin for part in kept if not part.groups}
+        grouped = {part.split for part in kept if part.groups}
+        notes += [
+            f"{origin} has no groups, so any that it shares with other splits are not counted"
+            for split, origin in ungrouped.items()
+            if split not in grouped
+        ]
     return kept, list(dict.fromkeys(notes))
 
 
@@ -123,7 +133,8 @@ def _group_numbers(parts: list[Part]) -> Integers:
     found = []
     for part in parts:
         for group in part.groups or [None] * len(part.labels):
-            # One file may hold patient 7 as a number, and another as 7.0 or as text.
+            # One file may hold patient 7 as a number, and another as 7.0 or as 007.
             name = "" if _is_missing(group) else str(group).strip().casefold().removesuffix(".0")
+            name = str(int(name)) if name.isdecimal() else name
             found.append(numbers.setdefault(name, len(numbers)) if name else -1)
     return np.array(found, np.int64)

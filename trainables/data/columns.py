@@ -23,7 +23,8 @@ _OBVIOUS: dict[Role, tuple[str, ...]] = {
         "labels",
         "finelabel",
         "(class|label|category)(name)?",
-        "target|diagnosis|dx|species|breed",
+        "target",
+        "diagnosis|dx|species|breed",
         "(class|label|category)(id|index|idx)|classes|y",
     ),
     "group": (
@@ -31,7 +32,7 @@ _OBVIOUS: dict[Role, tuple[str, ...]] = {
         f"group{_ID}",
         "(person|case|lesion|slide|study|video)(id|uid)s?",
     ),
-    "split": ("splits?", "set|subset|dataset|partition|usage"),
+    "split": ("splits?", "set|subset|dataset|partition|usage|isvalid"),
 }
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainables.data.cache import Rows
-from trainables.data.images import TEST, TRAINING, Integers, Mask, Sides
+from trainables.data.images import TEST, TRAINING, VALIDATION, Integers, Mask, Sides
 from trainables.errors import InputError
 
 _MOST_DRAWS, _DRAWN_UNITS = 64, 200_000  # the more units, the less one draw differs from the next
@@ -30,7 +30,7 @@ def sides(rows: Rows, class_names: tuple[str, ...], cut: Cut) -> Sides:
     total = int(np.sum(found == TRAINING))
     if len(np.unique(rows.labels[found == TRAINING])) < 2:
         raise InputError("the training images are all of one class; a classifier needs two")
-    has_validation = bool(np.any(found == 0))
+    has_validation = bool(np.any(found == VALIDATION))
     if has_validation and cut.folds:
         raise InputError(
             "the data has its own validation split, which is kept, so data.folds cannot be used; "
@@ -40,7 +40,12 @@ def sides(rows: Rows, class_names: tuple[str, ...], cut: Cut) -> Sides:
         _Pool(rows, found == TRAINING, class_names).require_each_class(cut.folds)
     if cut.test and not np.any(found == TEST):
         # What is tied to the user's validation images must not become a test image.
-        is_free = (found == TRAINING) & ~np.isin(rows.units, rows.units[found == 0])
+        is_free = (found == TRAINING) & ~np.isin(rows.units, rows.units[found == VALIDATION])
+        if has_validation and is_free.sum() <= total * cut.test:
+            raise InputError(
+                f"only {is_free.sum()} training images share no group or copy with your validation "
+                "split, too few for data.test; keep each group in one split"
+            )
         pool = _Pool(rows, is_free, class_names)
         spared = 1 if has_validation else cut.folds or 2
         found[pool.hold_out(round(total * cut.test), cut.seed, "test", spared)] = TEST
@@ -51,7 +56,7 @@ def sides(rows: Rows, class_names: tuple[str, ...], cut: Cut) -> Sides:
         for fold, held in enumerate(pool.folds(cut.folds, cut.seed)):
             found[held] = fold
     else:
-        found[pool.hold_out(round(total * cut.validation), cut.seed, "validation", 1)] = 0
+        found[pool.hold_out(round(total * cut.validation), cut.seed, "validation", 1)] = VALIDATION
     return found
 
 
@@ -106,7 +111,8 @@ class _Pool:
             return float(np.sum((counts - target) ** 2 / np.maximum(target, 1)))
 
         draws = (units[self._units] for units in self._draws(wanted / size, seed, spared))
-        if mismatch(best := min(draws, key=mismatch)) == np.inf:
+        best = min(draws, key=mismatch, default=None)
+        if best is None or mismatch(best) == np.inf:
             raise InputError(
                 f"the groups are too few to hold some out for {name} and train on every class; "
                 "set data.columns.group to a finer column"
@@ -139,7 +145,6 @@ class _Pool:
                     classes
                 ):
                     yield np.isin(np.arange(len(classes)), held)
-        yield np.zeros(len(classes), bool)
 
     def folds(self, count: int, seed: int) -> list[Integers]:
         from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold

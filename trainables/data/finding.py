@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from trainables.data import cache, listing
@@ -14,6 +14,14 @@ from trainables.data.reading import Reading
 
 if TYPE_CHECKING:
     from trainables.data.parts import Part
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """How the files were read. Other files may give the same entry, so these are kept apart."""
+
+    notes: list[str]  # on what has been passed over
+    columns: dict[str, str]  # the one that was read for each role
 
 
 class Source:
@@ -41,22 +49,21 @@ class Source:
 
         return not named.is_here(self._dataset or "")
 
-    def load(self, progress: Progress) -> tuple[Cached, list[str]]:
-        """The entry, and notes on what has been passed over."""
+    def load(self, progress: Progress) -> tuple[Cached, Remarks]:
         if found := self._in_cache():
             return found
         with cache.writing(self._key):
             return self._in_cache() or self._decode(progress)
 
-    def _in_cache(self) -> tuple[Cached, list[str]] | None:
+    def _in_cache(self) -> tuple[Cached, Remarks] | None:
         try:
             pointer = json.loads(self._pointer.read_bytes())
         except (OSError, ValueError):
             return None
-        cached = cache.lookup(pointer["fingerprint"])
-        return (cached, pointer["notes"]) if cached else None
+        cached = cache.lookup(pointer.pop("fingerprint"))
+        return (cached, Remarks(**pointer)) if cached else None
 
-    def _decode(self, progress: Progress) -> tuple[Cached, list[str]]:
+    def _decode(self, progress: Progress) -> tuple[Cached, Remarks]:
         # A run that finds the cache needs none of these.
         from trainables.data import catalog, filling, format_1, named
 
@@ -72,8 +79,9 @@ class Source:
         if reading.limit:
             found = found.limited(reading.limit, reading.seed)
         cached = filling.fill(found, reading, self._pointer.with_suffix(".partial"), progress)
-        self._pointer.write_text(json.dumps({"fingerprint": cached.fingerprint, "notes": notes}))
-        return cached, notes
+        remarks = Remarks(notes, found.parts[0].columns)
+        self._pointer.write_text(json.dumps({"fingerprint": cached.fingerprint} | vars(remarks)))
+        return cached, remarks
 
     def _parts(self, progress: Progress) -> list[Part]:
         from trainables.data import named

@@ -18,6 +18,7 @@ Size = tuple[int, int]  # height, width
 
 # For each image, the fold that validates on it, counted from 0, or else one of these.
 Sides = NDArray[np.int8]
+VALIDATION = 0  # without folds, there is only the first
 TRAINING, UNUSED, TEST = -1, -2, -3
 
 # Called with what is being done, how much of it is done, and how much there is.

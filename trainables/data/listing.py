@@ -83,6 +83,12 @@ def split_of(name: str) -> str:
     return ""
 
 
+def is_split_name(name: str) -> bool:
+    """Whether it names a split and says nothing else, as test_images does."""
+    letters = re.sub("[^a-z]", "", name.lower())
+    return any(re.fullmatch(f"{_NOUNS}({form}){_NOUNS}", letters) for form in _SPLITS.values())
+
+
 def is_extra(name: str) -> bool:
     """Whether it names a split that is neither trained on nor scored."""
     return any(re.fullmatch(_EXTRA, word) for word in re.findall("[a-z]+", name.lower()))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainables.data.cache import Rows
-from trainables.data.images import TEST, TRAINING, Sides
+from trainables.data.images import TEST, TRAINING, VALIDATION, Sides
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def overlaps(rows: Rows, sides: Sides) -> list[Overlap]:
     """With folds, validation is the first fold."""
     found = []
     for split, own, other in (
-        ("validation", sides == 0, (sides == TRAINING) | (sides > 0)),
+        ("validation", sides == VALIDATION, (sides >= TRAINING) & (sides != VALIDATION)),
         ("test", sides == TEST, sides >= TRAINING),
     ):
         is_copy = np.isin(rows.copies[own], rows.copies[other])

@@ -1,7 +1,7 @@
 """What every format's reader returns: labels in memory, and images still to be read."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
 from typing import Any, Self
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pyarrow import fs
 
 from trainables.data.images import Mask
-from trainables.data.listing import split_of
+from trainables.data.listing import is_split_name, split_of
 from trainables.errors import InputError
 
 # Where an image is, in words, and its bytes; or its path, and the file system that holds it.
@@ -56,6 +56,7 @@ class Part:
     class_names: Sequence[str] | None = None
     groups: list[Any] | None = None
     notes: tuple[str, ...] = ()  # on what the reader has passed over
+    columns: dict[str, str] = field(default_factory=dict)  # the one that was read for each role
 
     def only(self, kept: Mask) -> Self:
         if kept.all():
@@ -71,7 +72,7 @@ class Part:
         """A part for each value in a column that gives each row's split."""
         words = np.array(["" if v is None else str(v).strip().lower() for v in values], object)
         found = dict.fromkeys(words)
-        if not (self.split or "train" in map(split_of, found)):
+        if any(found) and not (self.split or any(map(split_of, found))):
             raise InputError(
                 f"{self.origin}: {column} holds {', '.join(map(repr, list(found)[:5]))}, but a "
                 "split is train, val or test; mend it, or set data.columns.split: false"
@@ -88,4 +89,4 @@ class Part:
 
 def names_splits(column: str, values: Iterable[Any]) -> bool:
     """A column called `dataset` or `set` may as well say which hospital an image is from."""
-    return "split" in column.lower() or any(split_of(str(value)) for value in set(values))
+    return "split" in column.lower() or any(is_split_name(str(value)) for value in set(values))

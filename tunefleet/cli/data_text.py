@@ -20,6 +20,8 @@ def data_rows(name: str, config: Config, data: DataSummary | None) -> list[tuple
     )
     rows = [("data", sizes), ("splits", _splits(config, data)), ("classes", _classes(data))]
     rows.append(("guessing", _guessing(config, data)))
+    if data.columns:
+        rows.insert(1, ("columns", "; ".join(f"{r}: {name}" for r, name in data.columns.items())))
     if data.groups:
         rows.append(("groups", f"{data.groups}; no cut of ours parts one"))
     if data.copies:

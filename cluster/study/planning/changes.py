@@ -65,7 +65,7 @@ def _identity(config: Config, data: DataSummary | None) -> dict[str, str]:
     if rung_epochs(search):
         identity |= {"search.min_epochs": search.min_epochs, "search.reduction": search.reduction}
     if data:
-        identity["data"] = f"images with fingerprint {data.fingerprint[:16]}"
+        identity["data"] = f"images, labels and groups with fingerprint {data.fingerprint[:16]}"
         identity["data.validation, data.test, data.limit"] = (
             f"{data.train} to train, {data.validation} to validate, {data.test} to test"
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cluster.config.schema import AUTO, Config, Objective
+from cluster.config.schema import AUTO, Config, Data, Objective
 from cluster.store.records import DataSummary, Run
 from cluster.worker import data as images
 from trainables.data.images import Progress
@@ -27,7 +27,11 @@ def summary(
     if last and before and not as_format_1 and before.fingerprint == found.fingerprint:
         # A later scikit-learn might cut otherwise, and the study keeps the cut that it began with.
         is_same_cut = _cut_keys(last.config) == _cut_keys(config)
-        return before.model_copy(update={"notes": found.notes}) if is_same_cut else found
+        return (
+            before.model_copy(update={"notes": found.notes, "columns": found.columns})
+            if is_same_cut
+            else found
+        )
     return found
 
 
@@ -60,6 +64,9 @@ def warnings(config: Config, data: DataSummary | None) -> Iterator[str]:
     for split in data.given:
         if split in config.data.model_fields_set:
             yield f"data.{split} is not used, since the data has its own {split} split"
+    if data.mislabelled_copies:
+        yield f"data: {data.mislabelled_copies:,} copies have another label than their original"
+    yield from _missed_shares(config.data, data)
     absent = [
         name
         for name, trained, *held in zip(
@@ -78,3 +85,16 @@ def warnings(config: Config, data: DataSummary | None) -> Iterator[str]:
             "objective: the classes are imbalanced, and accuracy favours the largest; consider "
             "objective: val_balanced_accuracy, with class_weight: balanced in the space"
         )
+
+
+def _missed_shares(asked: Data, data: DataSummary) -> Iterator[str]:
+    """A few large groups may leave a cut far from its share."""
+    is_cut = {split: split not in data.given for split in ("validation", "test")}
+    pool = data.train + data.validation * is_cut["validation"] + data.test * is_cut["test"]
+    share = (
+        (1 - data.test * is_cut["test"] / pool) / asked.folds if asked.folds else asked.validation
+    )
+    sizes = [("validation", share, sum(counts)) for counts in data.validation_counts]
+    for split, wanted, size in [*sizes, ("test", asked.test, data.test)]:
+        if data.groups and is_cut[split] and wanted and not 0.5 <= size / (wanted * pool) <= 2:
+            yield f"data: whole groups give {size:,} {split} images, not {wanted * pool:,.0f}"

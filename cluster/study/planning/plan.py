@@ -123,7 +123,7 @@ def make_plan(config: Config, launcher: Launcher, observer: Observer, download: 
     trials = _trial_cap(task, space, findings)
     if last and last.config.search == config.search:
         trials = max(trials, last.trials)  # an earlier tunefleet's grid may have had more points
-    of_data = data_plan.warnings(config, data)
+    of_data = dict.fromkeys(data_plan.warnings(config, data))
     for message in [*of_data, *_warnings(config, trials), *findings.warnings]:
         observer.warn(message)
     initial = starting_points.given_points(config, space) + _warm_points(

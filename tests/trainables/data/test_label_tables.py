@@ -1,5 +1,6 @@
 """A table of labels gives the same study however it is spelt, or a message that names the cause."""
 
+import json
 import shutil
 
 import numpy as np
@@ -47,7 +48,7 @@ def summary(path, **keys):
 
 def study_of(path, **keys):
     """All that a study records of its data, the images' fingerprint and each one's side too."""
-    return summary(path, **keys).model_copy(update={"notes": []})
+    return summary(path, **keys).model_copy(update={"notes": [], "columns": {}})
 
 
 @pytest.fixture
@@ -86,6 +87,11 @@ SPELLINGS = {
     "a padded title with a number": "Batch;7;;\nlabel;by the lab;;\n;;;\n" + csv(separator=";"),
     "a margin": csv([["", *row, ""] for row in ROWS], ["", *HEADER, ""]),
     "pandas's index": csv([[str(29 - n), *row] for n, row in enumerate(ROWS)], ["", *HEADER]),
+    "R's row names": csv([[str(n + 1), *row] for n, row in enumerate(ROWS)]),
+    "row numbers called id": csv(
+        [[str(29 - n), *r] for n, r in enumerate(ROWS)], ["id", "scan", *HEADER[1:]]
+    ),
+    "a blank for train": csv().replace("train", ""),
     "a repeated header": csv(ROWS[:9]) + csv(ROWS[9:]),
     "columns in another order": csv([row[::-1] for row in ROWS], HEADER[::-1]),
     "an unknown name for the files": csv(header=["scan", *HEADER[1:]]),
@@ -149,29 +155,107 @@ def test_splits_are_kept_from_the_names_of_tables_and_of_folders(tmp_path):
         save(tmp_path / name, n)
     (tmp_path / "all.csv").write_text(csv(rows, HEADER[:2]))
     one = study_of(tmp_path)
-    (tmp_path / "all.csv").unlink()
+    (tmp_path / "all.csv").rename(tmp_path / "training_labels.csv")
+    assert study_of(tmp_path) == one
+    (tmp_path / "training_labels.csv").unlink()
     (tmp_path / "train.csv").write_text(csv(rows[:20], HEADER[:2]))
     (tmp_path / "valid.csv").write_text(csv(rows[20:], HEADER[:2]))
     assert study_of(tmp_path) == one
     assert (one.train, one.validation, one.given) == (20, 10, ["validation"])
 
 
-def test_a_table_beside_class_folders_adds_its_groups_and_may_not_contradict_them(tmp_path):
-    rows = [[f"{n // 2}.png", "ab"[n % 2], f"p{n // 2}"] for n in range(30)]
+@pytest.fixture
+def sorted_rows(tmp_path):
+    """Images in train and test folders of classes, and each one's name, class and patient."""
+    rows = [[f"{n}.png", "ab"[n % 2], f"p{n // 2}"] for n in range(30)]
     for n, (name, label, _) in enumerate(rows):
-        save(tmp_path / label / name, n)
-    table = tmp_path / "meta.csv"
-    table.write_text(csv([row[:2] for row in rows[:9]] + [["gone.png", "a"]], HEADER[:2]))
+        save(tmp_path / ("train" if n < 24 else "test") / label / name, n)
+    return rows
+
+
+@pytest.mark.parametrize("columns", [{}, {"group": "patient"}])
+@pytest.mark.parametrize("other", ["label", "sex"])
+def test_a_table_beside_class_folders_adds_groups_and_loses_no_image(
+    tmp_path, sorted_rows, other, columns
+):
+    rows = [[n, c if other == "label" else "FM"[len(n) % 2], p] for n, c, p in sorted_rows[:20]]
+    (tmp_path / "train.csv").write_text(
+        csv([*rows, ["gone.png", "a", "p1"]], ["file", other, "patient"])
+    )
+    found = summary(tmp_path, columns=columns)
+    assert (found.train + found.validation, found.test, found.groups) == (24, 6, 10)
+    assert found.shape.class_names == ("a", "b")
+    assert any("train.csv has no row for 10 images" in note for note in found.notes)
+    assert summary(tmp_path, columns={"group": False, "split": False}).groups == 0
+
+
+def test_a_table_beside_class_folders_adds_splits(tmp_path, sorted_rows):
+    rows = [[name, "val"] for name, _, _ in sorted_rows[:8]]
+    (tmp_path / "meta.csv").write_text(csv(rows, ["file", "split"]))
     found = summary(tmp_path)
-    assert (found.train + found.validation, found.notes) == (30, ["tables not read: meta.csv"])
-    table.write_text(csv(rows, HEADER[:3]))
-    grouped = study_of(tmp_path)
-    assert grouped.groups == 15
-    table.write_text(csv([[f"{c}/{n}", p] for n, c, p in rows], ["file", "patient"]))
-    assert study_of(tmp_path) == grouped
-    table.write_text(csv([[f"{c}/{n}", str(len(n))] for n, c, _ in rows], HEADER[:2]))
+    assert (found.train, found.validation, found.test) == (16, 8, 6)
+
+
+def test_any_other_table_beside_class_folders_does_no_harm_unless_it_contradicts_them(
+    tmp_path, sorted_rows
+):
+    table = tmp_path / "meta.csv"
+    table.write_bytes("file,caption\n0.png,café, noir\n".encode("cp1252"))
+    assert summary(tmp_path).notes[0].startswith("tables not read: meta.csv")
+    table.write_bytes("file,patient\n0.png,Zoë\n".encode("cp1252"))
+    with pytest.raises(InputError, match=r"not in UTF-8.* move it away"):
+        summary(tmp_path)
+    table.write_text(csv([[n, str(len(n))] for n, _, _ in sorted_rows], HEADER[:2]))
     with pytest.raises(InputError, match=r"give different classes; set data\.path to that table"):
         summary(tmp_path)
+
+
+def test_groups_may_be_in_a_second_table(root, clean):
+    (root / "truth.csv").write_text(
+        csv([[n, c, s] for n, c, _, s in ROWS], ["image", "label", "split"])
+    )
+    (root / "meta.csv").write_text(
+        csv([[n, p, "F"] for n, _, p, _ in ROWS], ["image", "lesion_id", "sex"])
+    )
+    assert study_of(root) == clean
+    assert summary(root).columns["group"] == "lesion_id in meta.csv"
+
+
+@pytest.fixture
+def flat_splits(tmp_path):
+    """Folders train and test, each with files from 0.png up."""
+    for n in range(30):
+        save(tmp_path / ("train" if n < 24 else "test") / f"{n % 24}.png", n)
+    return tmp_path
+
+
+def test_flat_folders_of_splits_are_not_taken_for_classes(flat_splits):
+    with pytest.raises(InputError, match="look like splits, not classes"):
+        summary(flat_splits)
+    for split, count in (("train", 24), ("test", 6)):
+        lines = (json.dumps({"file_name": f"{n}.png", "label": n % 2}) for n in range(count))
+        (flat_splits / split / "metadata.jsonl").write_text("\n".join(lines))
+    np.testing.assert_array_equal(
+        load_data(Data(path=str(flat_splits)), 0).test.images, PIXELS[24:]
+    )
+
+
+def test_a_missing_file_is_not_replaced_by_its_namesake_in_another_split(flat_splits):
+    (flat_splits / "train/3.png").unlink()
+    (flat_splits / "train.csv").write_text(
+        csv([[str(n), str(n % 2)] for n in range(24)], ["id", "label"])
+    )
+    with pytest.raises(InputError, match=r"not found.*\n  line 5: 3$"):
+        summary(flat_splits)
+
+
+def test_tables_of_splits_may_differ_in_case_and_in_leading_zeros(root):
+    rows = [[n, c, f"{at // 4:03}"] for at, (n, c, _, _) in enumerate(ROWS)]
+    (root / "train.csv").write_text(csv(rows[:22], ["file", "grade", "patient"]))
+    saved = [[n, c, str(int(p))] for n, c, p in rows[22:]]
+    (root / "val.csv").write_text(csv(saved, ["File", "Grade", "Patient"]))
+    found = summary(root)
+    assert (found.validation, found.overlaps[0].groups) == (8, 1)
 
 
 def test_rows_with_no_label_or_another_split_are_passed_over_with_a_note(root, clean):
@@ -199,6 +283,7 @@ def test_only_a_change_to_the_table_or_its_images_decodes_them_again(root):
         (csv().encode("utf-16"), "is not in UTF-8"),
         ("", "is empty"),
         (csv().replace("01.p", "x.p").replace("09.p", "y.p"), r"line 3: img/0x.png\n  line 11: "),
+        (csv(header=["bild", *HEADER[1:]]).replace("000.p", "x.p"), "line 2: img/x.png"),
         (csv().replace("000.png", "000.jpg"), "line 2: img/000.jpg"),
         (csv().replace("img/000", "other/000"), "line 2: other/000.png"),
         (csv().replace("001", "000"), "is cat on line 2 and dög on line 3"),

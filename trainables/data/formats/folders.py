@@ -14,9 +14,9 @@ from trainables.data.parts import EncodedImages, Part
 from trainables.errors import InputError
 
 _READABLE = "jpg jpeg jpe jfif png bmp gif tif tiff webp avif ppm pgm pbm pnm jp2 tga"
-_UNREADABLE = (".heic", ".heif", ".jxl", ".dcm")
+UNREADABLE_SUFFIXES = (".heic", ".heif", ".jxl", ".dcm")
 _NOTES = (".txt", ".md", ".csv", ".json", ".xml", ".yaml", ".ini", ".db", ".py", ".ipynb", ".pdf")
-IMAGE_SUFFIXES = (*(f".{extension}" for extension in _READABLE.split()), *_UNREADABLE)
+IMAGE_SUFFIXES = (*(f".{extension}" for extension in _READABLE.split()), *UNREADABLE_SUFFIXES)
 
 
 def pick(names: list[str]) -> list[str]:
@@ -26,7 +26,7 @@ def pick(names: list[str]) -> list[str]:
 
 
 def require_readable(paths: Iterable[str]) -> None:
-    if odd := next((path for path in paths if path.lower().endswith(_UNREADABLE)), None):
+    if odd := next((path for path in paths if path.lower().endswith(UNREADABLE_SUFFIXES)), None):
         raise InputError(f"{odd}: this format is not read; convert it to JPEG or PNG")
 
 
@@ -71,6 +71,16 @@ def read(listing: Listing, names: list[str], columns: Columns) -> list[Part]:
                 f"{part.origin}: the training folder has no such class; rename or move it"
             )
     return parts
+
+
+def require_no_splits_as_classes(parts: list[Part]) -> None:
+    """Flat folders named train and test hold images whose labels are somewhere else."""
+    named = {split_of(part.labels[0] or ""): part.origin for part in parts}
+    if "train" in named and (other := named.get("test") or named.get("validation")):
+        raise InputError(
+            f"{named['train']} and {other} look like splits, not classes; put a folder for each "
+            "class in them, or a CSV of file names and labels beside them"
+        )
 
 
 def _require_clear_classes(listing: Listing, within: dict[str, dict[str, list[str]]]) -> None:

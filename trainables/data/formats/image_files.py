@@ -4,9 +4,10 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from posixpath import basename, commonpath, dirname, join, normpath
 
-from trainables.data.formats.folders import IMAGE_SUFFIXES
+from trainables.data.formats.folders import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES
 from trainables.data.listing import Listing, split_of, survey_in
 from trainables.errors import InputError
 
@@ -44,14 +45,22 @@ class ImageFiles:
         """For each name, the files that fit it best. There should be one."""
         slashed = list(map(_slashed, names))
         foreign = self._foreign_prefix(slashed)
-        found = []
-        for name, split, label in zip(slashed, splits, labels, strict=True):
+        found, lone = [], []
+        homes: dict[str, str] = {}  # where folders of splits share names: the one that a split uses
+        for row, (name, split, label) in enumerate(zip(slashed, splits, labels, strict=True)):
+            ending = name.lstrip("/")[foreign:]
             if (path := normpath(join(base, name))) in self.versions:
                 found.append([path])
-                continue
-            ending = name.lstrip("/")[foreign:]
-            files = self._ending_in(ending)
-            found.append(_likeliest(files, ending, base, split, label) if files[1:] else files)
+            elif len(files := self._ending_in(ending)) > 1:
+                found.append(_likeliest(files, ending, base, split, label))
+                if len({_folder_split(file, base) for file in files}) > 1:
+                    homes[split] = _folder_split(found[row][0], base)
+            else:
+                found.append(files)
+                lone.append(row)
+        # So a missing train/3.png is not replaced by test/3.png.
+        for row in (row for row in lone if splits[row] in homes):
+            found[row] = [f for f in found[row] if _folder_split(f, base) == homes[splits[row]]]
         return found
 
     def _foreign_prefix(self, names: Sequence[str]) -> int:
@@ -97,14 +106,21 @@ def _key(name: str) -> str:
     return f"{folder}{mark}{number.lstrip('0') or '0' if number.isdecimal() else stem}"
 
 
-def _likeliest(files: list[str], name: str, base: str, split: str, label: str) -> list[str]:
-    def folder_split(path: str) -> str:
-        return split_of(dirname(path.removeprefix(f"{base}/")))
+def _folder_split(path: str, base: str) -> str:
+    return _split_of_folder(dirname(path.removeprefix(f"{base}/")))
 
+
+_split_of_folder = lru_cache(1024)(split_of)
+
+
+def _likeliest(files: list[str], name: str, base: str, split: str, label: str) -> list[str]:
     preferences: list[Callable[[str], bool]] = [
+        lambda path: not path.lower().endswith(UNREADABLE_SUFFIXES),
         lambda path: path.startswith(f"{base}/"),
-        lambda path: folder_split(path) == (split or "train"),
-        lambda path: folder_split(path) == "train",  # which a user's validation rows come from
+        lambda path: _folder_split(path, base) == (split or "train"),
+        lambda path: (
+            _folder_split(path, base) == "train"
+        ),  # which a user's validation rows come from
         lambda path: basename(dirname(path)).casefold() == label.casefold(),
         lambda path: _stem(path).endswith(f"/{_stem(name)}"),
     ]

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from trainables.data.columns import Columns
+from trainables.data.columns import Columns, plain
+from trainables.data.formats.folders import IMAGE_SUFFIXES
 from trainables.data.formats.sheets import Sheet
 from trainables.data.parts import names_splits
 from trainables.errors import InputError
@@ -33,12 +34,23 @@ class Layout:
             next(iter(columns.candidates(role, others)), None)
             for role in ("group", "split", "label")
         )
-        if split and not (columns.split or names_splits(split, sheet.columns[split])):
+        if split and not (
+            columns.split or plain(split) == "isvalid" or names_splits(split, sheet.columns[split])
+        ):
             split = None
         rest = [name for name in others if name not in (group, split)]
         if label or columns.label:
             return cls(image, (label,) if label else (), group, split)
         return cls(image, tuple(rest if len(rest) == 1 else _one_hot(sheet, rest)), group, split)
+
+    def has_named_labels(self, columns: Columns) -> bool:
+        """False if its label column is merely the one that was left."""
+        return len(self.labels) > 1 or bool(columns.candidates("label", self.labels))
+
+    def split_words(self, sheet: Sheet) -> list[str] | None:
+        if self.split and plain(self.split) == "isvalid":  # as in fastai
+            return ["val" if _is_set(cell) else "train" for cell in sheet.columns[self.split]]
+        return given(sheet.columns[self.split]) if self.split else None
 
     def unread(self, sheet: Sheet) -> list[str]:
         read = (self.image, *self.labels, self.group, self.split)
@@ -68,6 +80,9 @@ def _image_column(sheet: Sheet, columns: Columns, is_image: Callable[[str], bool
     found = {name: sum(map(is_image, set(cells[::step]))) for name, cells in sheet.columns.items()}
     most = max(found.values(), default=0)
     good = [name for name in names if most and 2 * found[name] > most]
+    # 40.png is surely a file's name, where 1 may be only the row's number.
+    good = [n for n in good if sheet.columns[n][0].lower().endswith(IMAGE_SUFFIXES)] or good
+    most = max((found[name] for name in good), default=0)
     if obvious := columns.candidates("image", good):
         return obvious[0]
     if len(best := [name for name in good if found[name] == most]) == 1:

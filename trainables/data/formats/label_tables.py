@@ -1,67 +1,51 @@
-"""Tables of file names and labels, with the images in a folder beside them."""
+"""Tables of file names, with the images in a folder beside them.
+
+Where the images are also sorted into a folder for each class, those folders give the images and
+their labels, and a table only adds groups and splits.
+"""
 
 import hashlib
-from dataclasses import dataclass, replace
-from functools import partial
-from posixpath import basename, commonpath, dirname
-from typing import Any
+from dataclasses import replace
+from posixpath import basename, dirname
 
 import pyarrow.parquet as pq
 
-from trainables.data.columns import Columns, unread_note
-from trainables.data.formats import cifar, folders, idx, npz, parquet, sheets
+from trainables.data.columns import Columns, plain
+from trainables.data.formats import cifar, folders, idx, npz, parquet, sheets, side_tables
+from trainables.data.formats.file_table import FileTable
 from trainables.data.formats.image_files import ImageFiles
-from trainables.data.formats.label_columns import Layout, given, label_values
-from trainables.data.formats.sheets import Sheet
+from trainables.data.formats.label_rows import parts_of
 from trainables.data.listing import Listing, require_one_set, split_of, survey, survey_in
-from trainables.data.parts import EncodedImages, Part
+from trainables.data.parts import Part
 from trainables.data.reading import Reading
 from trainables.errors import InputError
 
-_SUFFIXES = (*sheets.TEXT_SUFFIXES, ".parquet")
-_MOST_TABLES, _MOST_NAMED = 200, 50
-
-
-@dataclass(frozen=True)
-class _Table:
-    sheet: Sheet
-    layout: Layout
-    split: str  # that its name gives
-    labels: list[str]
-    files: list[list[str]]  # for each row, the files that fit its name
+_MOST_TABLES = 200
 
 
 def read(listing: Listing, reading: Reading) -> tuple[list[Part], str] | None:
-    """The parts, and a stamp that changes when they do. None if the data is of another format."""
-    names = _candidates(listing)
+    """The parts, and a stamp that changes when they do. None if no table has a say."""
+    names, columns = _candidates(listing), reading.columns
     if not names:
         return None
     images = ImageFiles(_image_listing(listing, reading))
-    is_asked_for = not listing.is_folder or reading.image_folder or reading.columns != Columns()
-    class_of = {} if is_asked_for else _class_folders(listing)
     naming = [name for name in names if _names_images(listing, name, images)]
-    if listing.is_folder:
-        if not naming and (class_of or not images.versions):
-            return None
-        names = naming or names[:1]  # whose error will say why it names none
-    tables = [_table(listing, name, reading.columns, images) for name in names]
-    if class_of and not _adds_to_class_folders(tables, class_of):
+    is_asked_for = not listing.is_folder or reading.image_folder or columns.label
+    if not is_asked_for and (classes := _class_folders(listing)):
+        tables = [t for name in naming if (t := _beside(classes, listing, name, columns, images))]
+        parts = side_tables.annotated(classes, tables) if tables else []
+    elif is_asked_for or naming or (images.versions and not folders.pick(listing.names)):
+        # If none names an image, the first one's error will say why.
+        tables = [FileTable.read(listing, name, columns, images) for name in naming or names[:1]]
+        parts = _labelled(listing, tables, columns, images)
+    else:
         return None
-    require_one_set(listing, [n for n, t in zip(names, tables, strict=True) if t.layout.labels])
-    tables = _with_training_labels(tables, reading.columns)
-    values, notes = label_values([text for t in tables for text in t.labels], tables[0].sheet.path)
-    if not listing.is_folder:
-        notes += _other_splits(listing)
-    paths = [_paths(table) for table in tables]
-    parts = [
-        part
-        for table, own in zip(tables, paths, strict=True)
-        for part in _parts(table, own, values, images, tuple(notes))
-    ]
-    digest = hashlib.sha256()
-    for table, own in zip(tables, paths, strict=True):
-        versions = [images.versions.get(path) for path in own]
-        digest.update(repr((table.sheet, table.split, own, versions, notes)).encode())
+    if not parts:
+        return None
+    digest = hashlib.sha256(repr([table.sheet for table in tables]).encode())
+    for part in parts:
+        files = [(path, images.versions.get(path)) for path in side_tables.paths_of(part)]
+        digest.update(repr((part.origin, part.split, part.notes, files)).encode())
     return parts, digest.hexdigest()
 
 
@@ -70,7 +54,7 @@ def _candidates(listing: Listing) -> list[str]:
         (name,) = listing.names
         if name.lower().endswith((".xlsx", ".xls", ".ods", ".numbers")):
             raise InputError(f"{listing.path(name)} is a workbook; save its sheet as CSV UTF-8")
-        is_table = name.lower().endswith((*_SUFFIXES, ".txt"))
+        is_table = name.lower().endswith((*sheets.SUFFIXES, ".txt"))
         return [name] if is_table and not _holds_images(listing, name) else []
     if any(form.pick(listing.names) for form in (cifar, idx, npz)):
         return []
@@ -78,7 +62,7 @@ def _candidates(listing: Listing) -> list[str]:
     names = [
         name
         for name in listing.names
-        if name.lower().endswith(_SUFFIXES) and "submission" not in basename(name).lower()
+        if name.lower().endswith(sheets.SUFFIXES) and "submission" not in basename(name).lower()
     ]
     names = sorted(names, key=lambda name: name.count("/"))[:_MOST_TABLES]
     return [] if any(_holds_images(listing, name) for name in names) else names
@@ -105,86 +89,96 @@ def _image_listing(listing: Listing, reading: Reading) -> Listing:
         raise InputError(f"{error}; set data.images to the images' folder") from error
 
 
-def _class_folders(listing: Listing) -> dict[str, str]:
-    """Each image's class, by its path, if the folder also reads as a folder for each class."""
-    try:
-        names = folders.pick(listing.names)
-        parts = folders.read(listing, names, Columns()) if names else []
-    except InputError:
-        return {}
-    labelled = [part for part in parts if part.labels[0]]
-    if any(split_of(part.labels[0]) in ("test", "validation") for part in labelled):
-        return {}  # train_images and test_images are no classes
-    return {
-        path: part.labels[0]
-        for part in labelled
-        if isinstance(part.images, EncodedImages)
-        for path, _ in part.images.read()
-    }
-
-
 def _names_images(listing: Listing, name: str, images: ImageFiles) -> bool:
     cells = sheets.first_cells(listing, name)
     images.add_outside(cells, dirname(listing.path(name)))
     return any(map(images.has, cells))
 
 
-def _table(listing: Listing, name: str, columns: Columns, images: ImageFiles) -> _Table:
-    base = dirname(listing.path(name))
-    sheet = sheets.read(listing, name, columns, images.has)
-    layout = Layout.of(sheet, columns, images.has)
-    split = split_of(name) if listing.is_folder else ""
-    names, labels = sheet.columns[layout.image], layout.label_texts(sheet)
-    splits = [split] * len(names)
-    if layout.split:
-        meanings = {word: split_of(word) for word in set(sheet.columns[layout.split])}
-        splits = [meanings[word] or split for word in sheet.columns[layout.split]]
-    images.add_outside(names, base)
-    files = images.find(names, base, splits, labels)
-    if layout.group and not (layout.labels or layout.unread(sheet) or split == "test"):
-        # It gives only the groups, of images that are sorted into a folder for each class.
-        labels = [basename(dirname(found[0])) if found else "?" for found in files]
-    return _Table(sheet, layout, split, labels, files)
+def _class_folders(listing: Listing) -> list[Part]:
+    """Empty unless the folder reads as a folder for each class."""
+    try:
+        names = folders.pick(listing.names)
+        parts = folders.read(listing, names, Columns()) if names else []
+        folders.require_no_splits_as_classes(parts)
+    except InputError:
+        return []
+    return parts
 
 
-def _adds_to_class_folders(tables: list[_Table], class_of: dict[str, str]) -> bool:
-    """Whether to read the tables, where the folders alone would do. They must not disagree."""
-    for table in tables:
-        pairs = {
-            (label.casefold(), class_of[found[0]])
-            for label, found in zip(table.labels, table.files, strict=True)
-            if label and len(found) == 1 and found[0] in class_of
-        }
-        is_label = table.layout.labels[1:] or Columns().candidates("label", table.layout.labels)
-        if len(pairs) > min(len({label for label, _ in pairs}), len({name for _, name in pairs})):
-            if not is_label:
-                return False
+def _beside(
+    classes: list[Part], listing: Listing, name: str, columns: Columns, images: ImageFiles
+) -> FileTable | None:
+    """A table beside class folders, if it has groups or splits to add to them."""
+    try:
+        table = FileTable.read(listing, name, columns, images)
+    except InputError as error:
+        cells = sheets.first_cells(listing, name)
+        if columns.candidates("group", cells) or "split" in map(plain, cells):
+            raise InputError(f"{error}. Or move it away, to do without it") from error
+        return None  # it may hold anything, such as captions
+    if table.layout.has_named_labels(columns):
+        _require_agreement(table, classes)
+    return table if table.layout.group or table.layout.split else None
+
+
+def _require_agreement(table: FileTable, classes: list[Part]) -> None:
+    """The table may call the classes otherwise, such as 0 and 1, but not mix or merge them."""
+    folder_of = {path: p.labels[0] for p in classes for path in side_tables.paths_of(p)}
+    labels: dict[str, str] = {}  # of each folder
+    homes: dict[str, str] = {}  # of each label
+    for path, label in zip(table.paths, map(str.casefold, table.labels), strict=True):
+        if not (label and (folder := folder_of.get(path))):
+            continue
+        if (labels.setdefault(folder, label), homes.setdefault(label, folder)) != (label, folder):
             raise InputError(
                 f"{table.sheet.path} and the names of the images' folders give different classes; "
                 "set data.path to that table, or move it away to use the folders"
             )
-    return any(table.layout.group or table.layout.split for table in tables if any(table.labels))
 
 
-def _with_training_labels(tables: list[_Table], columns: Columns) -> list[_Table]:
-    """A test table whose only other column is `age` has no labels."""
-    train = next((t for t in tables if t.split == "train"), None) or next(
-        (t for t in tables if any(t.labels)), tables[0]
+def _labelled(
+    listing: Listing, tables: list[FileTable], columns: Columns, images: ImageFiles
+) -> list[Part]:
+    main = max(
+        tables,
+        key=lambda t: (any(t.labels), t.split == "train", t.layout.has_named_labels(columns)),
     )
-    names = list(train.sheet.columns)
-    for role in ("label", "group", "split"):
-        columns.find(role, names, train.sheet.path)  # which refuses a name that is not there
-    if not any(train.labels):
+    names = list(main.sheet.columns)
+    if not any(main.labels):
+        columns.find("label", names, main.sheet.path)
         raise InputError(
-            f"{train.sheet.path} has no labels; its columns are {', '.join(names)}. Name the one "
-            "that holds them in data.columns.label"
+            f"{main.sheet.path} has no labels; its columns are {', '.join(names)}. Name the one "
+            "that holds them in data.columns.label. If folders give the classes, set data.path "
+            "to the folder above them"
         )
+    # A test table whose only other column is `age` has no labels.
+    known = set(map(plain, main.layout.labels))
+    labelled = [
+        table
+        for table in tables
+        if table.layout.has_named_labels(columns) or known & set(map(plain, table.layout.labels))
+    ]
+    require_one_set(listing, [table.name for table in labelled])
+    paths = {path for table in labelled for path in table.paths if path}
+    rest = [table for table in tables if table not in labelled]
+    adding = [t for t in rest if (t.layout.group or t.layout.split) and paths & set(t.paths)]
+    unlabelled = [replace(t, labels=[""] * len(t.labels)) for t in rest if t not in adding]
+    for role in ("group", "split"):
+        if not any(getattr(table.layout, role) for table in adding):
+            columns.find(role, names, main.sheet.path)  # which refuses a name that is not there
+    first, *parts = parts_of(labelled + unlabelled, images.filesystem)
+    notes = [*_unlisted(paths, images), *([] if listing.is_folder else _other_splits(listing))]
+    parts = [replace(first, notes=(*first.notes, *notes)), *parts]
+    return side_tables.annotated(parts, adding) if adding else parts
 
-    def has_labels(table: _Table) -> bool:
-        own = table.layout.labels
-        return own == train.layout.labels or bool(columns.candidates("label", own))
 
-    return [t if has_labels(t) else replace(t, labels=[""] * len(t.labels)) for t in tables]
+def _unlisted(paths: set[str], images: ImageFiles) -> list[str]:
+    used = set(map(dirname, paths))
+    left = [path for path in images.versions if path not in paths and dirname(path) in used]
+    return (
+        [f"images with no labelled row, not read: {len(left):,}, such as {left[0]}"] if left else []
+    )
 
 
 def _other_splits(listing: Listing) -> list[str]:
@@ -192,70 +186,5 @@ def _other_splits(listing: Listing) -> list[str]:
     return [
         f"{name} is not read; to use it, set data.path to its folder"
         for name in beside
-        if name.lower().endswith(_SUFFIXES) and split_of(name) and name not in listing.names
+        if name.lower().endswith(sheets.SUFFIXES) and split_of(name) and name not in listing.names
     ]
-
-
-def _paths(table: _Table) -> list[str]:
-    """Each row's file. A row with no label is passed over, and needs none."""
-    sheet, names = table.sheet, table.sheet.columns[table.layout.image]
-    missing: list[str] = []
-    rows: dict[str, int] = {}
-    for row, (label, found) in enumerate(zip(table.labels, table.files, strict=True)):
-        if not label:
-            continue
-        if not found:
-            missing.append(f"{sheet.place(row)}: {names[row] or 'no name'}")
-        elif found[1:]:
-            raise InputError(
-                f"{sheet.path}: {sheet.place(row)}: {names[row]} may be {found[0]} or {found[1]}; "
-                "set data.images to one folder, or give whole paths"
-            )
-        elif table.labels[first := rows.setdefault(found[0], row)].casefold() != label.casefold():
-            raise InputError(
-                f"{sheet.path}: {names[row]} is {table.labels[first]} on {sheet.place(first)} and "
-                f"{label} on {sheet.place(row)}; an image can have one class"
-            )
-    if missing:
-        more = [f"and {len(missing) - _MOST_NAMED:,} more"] if missing[_MOST_NAMED:] else []
-        heading = f"{sheet.path} names images that are not found; mend or remove these rows:"
-        raise InputError("\n  ".join([heading, *missing[:_MOST_NAMED], *more]))
-    folders.require_readable(rows)
-    return [found[0] if found else "" for found in table.files]
-
-
-def _parts(
-    table: _Table,
-    paths: list[str],
-    values: dict[str, Any],
-    images: ImageFiles,
-    notes: tuple[str, ...],
-) -> list[Part]:
-    sheet, layout = table.sheet, table.layout
-    part = Part(
-        sheet.path,
-        table.split,
-        [values.get(text) for text in table.labels],
-        EncodedImages(partial(zip, paths, [images.filesystem] * len(paths))),
-        groups=given(sheet.columns[layout.group]) if layout.group else None,
-        notes=(*notes, *unread_note("columns", layout.unread(sheet))),
-    )
-    if layout.split:
-        return part.by_split(layout.split, sheet.columns[layout.split])
-    in_folders = [] if table.split else _folder_splits(paths, table.labels)
-    return part.by_split("folder", in_folders) if in_folders else [part]
-
-
-def _folder_splits(paths: list[str], labels: list[str]) -> list[str]:
-    """Each image's split, if the user has sorted the images into folders named for splits."""
-    top = commonpath({dirname(path) for path in paths if path} or [""])
-    folders_and_labels = [
-        (dirname(path)[len(top) :], label) for path, label in zip(paths, labels, strict=True)
-    ]
-    splits = {}
-    for folder, label in set(folders_and_labels):
-        steps = (step for step in folder.split("/") if step.casefold() != label.casefold())
-        splits[folder, label] = next(filter(None, map(split_of, steps)), folder)
-    if not {"train"} < set(splits.values()) or not {"test", "validation"} & set(splits.values()):
-        return []
-    return [splits[pair] for pair in folders_and_labels]

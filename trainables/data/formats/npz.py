@@ -74,17 +74,20 @@ def _splits(listing: Listing, name: str, columns: Columns) -> list[_Split]:
         if "image" not in roles and {"group", "split"} & roles.keys() and len(splits) > 1:
             stray = next(iter(roles.values())).key
             raise InputError(f"{path}: give each split its own {stray}, as in {stray}_train")
-        # Labels may be withheld, unless some other array could be them.
-        could_be = [k for k in unread if split_of(k) == split or own_split]
-        may_lack = (is_held_out or split in ("test", "validation")) and not any(
-            arrays[key].kind.kind in "biu" and "id" not in key.lower() for key in could_be
-        )
-        if "image" not in roles or ("label" not in roles and not may_lack):
+        # A held-out split's labels may be withheld, unless an unread array could be them.
+        own_unread = [arrays[key] for key in unread if own_split or split_of(key) == split]
+        is_withheld = is_held_out or split in ("test", "validation")
+        is_withheld = is_withheld and not any(map(_could_be_labels, own_unread))
+        if "image" not in roles or not ("label" in roles or is_withheld):
             raise InputError(
                 f"{path} needs arrays named x and y, or x_train, y_train, x_test and y_test; "
                 f"it has {', '.join(arrays)}. data.columns can name others"
             )
     return [_Split(split, roles, class_names, unread) for split, roles in splits.items()]
+
+
+def _could_be_labels(array: StoredArray) -> bool:
+    return array.kind.kind in "biu" and "id" not in array.key.lower()
 
 
 def _role(key: str, columns: Columns) -> Role | None:
@@ -111,7 +114,9 @@ def _parts(split: _Split, images: ArrayImages, columns: Columns) -> list[Part]:
     if given and not (columns.split or names_splits(given.key, cells["split"])):
         unread, given = [*unread, given.key], None
     labels, notes = cells.get("label", [None] * count), unread_note("arrays", unread)
-    part = Part(origin, split.name, labels, images, split.class_names, cells.get("group"), notes)
+    used: dict[str, str] = {r: a.key for r, a in split.arrays.items() if a.key not in unread}
+    groups = cells.get("group")
+    part = Part(origin, split.name, labels, images, split.class_names, groups, notes, used)
     return part.by_split(given.key, cells["split"]) if given else [part]
 
 

@@ -61,6 +61,7 @@ def _parts(
         described = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
     if split_column and not (columns.split or names_splits(split_column, cells[split_column])):
         split_column = None
+    used = {"image": images[0], "label": label, "group": group, "split": split_column}
     part = Part(
         origin,
         split,
@@ -69,6 +70,7 @@ def _parts(
         described.get("info", {}).get("features", {}).get(label, {}).get("names"),
         cells[group] if group else None,
         unread_note("columns", (c for c in others if c not in (label, group, split_column))),
+        {role: column for role, column in used.items() if column},
     )
     return part.by_split(split_column, cells[split_column]) if split_column else [part]
 

@@ -8,13 +8,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+import pyarrow as pa
+import pyarrow.json
 import pyarrow.parquet as pq
 
 from trainables.data.columns import Columns
+from trainables.data.formats.folders import IMAGE_SUFFIXES
 from trainables.data.listing import Listing
 from trainables.errors import InputError
 
-TEXT_SUFFIXES = (".csv", ".tsv")
+SUFFIXES = (".csv", ".tsv", ".parquet", "metadata.jsonl")  # the last is Hugging Face's
 _SEPARATORS = "\t;,|"  # the first of equals wins, and a comma may as well be a decimal mark
 _FIRST_ROWS, _FIRST_BYTES = 200, 1 << 18
 
@@ -28,15 +31,14 @@ class Sheet:
     lines: list[int]  # each row's place in the file
 
     def place(self, row: int) -> str:
-        return f"{'row' if _is_parquet(self.path) else 'line'} {self.lines[row]}"
+        return f"{'row' if _is_typed(self.path) else 'line'} {self.lines[row]}"
 
 
 def first_cells(listing: Listing, name: str) -> list[str]:
     """Enough to tell whether it names images. Any other table may be large, and in any encoding."""
-    if _is_parquet(name):
-        with listing.reading(name, "Parquet") as file:
-            batches = islice(pq.ParquetFile(file).iter_batches(_FIRST_ROWS), 1)
-            return [_text(cell) for batch in batches for c in batch for cell in c.to_pylist()]
+    if _is_typed(name):
+        table = _typed_table(listing, name).slice(0, _FIRST_ROWS)
+        return [*table.column_names, *(_text(cell) for c in table for cell in c.to_pylist())]
     with listing.reading(name, "a table") as file:
         text = file.read(_FIRST_BYTES).decode("utf-8-sig", "replace")
     return [cell for _, cells in _first_rows(text, _separator(text)) for cell in cells]
@@ -44,9 +46,8 @@ def first_cells(listing: Listing, name: str) -> list[str]:
 
 def read(listing: Listing, name: str, columns: Columns, is_image: Callable[[str], bool]) -> Sheet:
     path = listing.path(name)
-    if _is_parquet(name):
-        with listing.reading(name, "Parquet") as file:
-            table = pq.ParquetFile(file).read()
+    if _is_typed(name):
+        table = _typed_table(listing, name)
         texts = {key.strip(): list(map(_text, values)) for key, values in table.to_pydict().items()}
         return Sheet(path, texts, list(range(table.num_rows)))
     with listing.reading(name, "a table", csv.Error) as file:
@@ -61,6 +62,8 @@ def read(listing: Listing, name: str, columns: Columns, is_image: Callable[[str]
     header = rows[start - 1][1] if start else []
     # The header comes again where files have been joined.
     body = [(line, cells) for line, cells in rows[start:] if cells != header]
+    if header and header[0] and {len(cells) for _, cells in body} == {len(header) + 1}:
+        header = ["", *header]  # R's write.table gives its row names no heading
     width = len(header or rows[0][1])
     for line, cells in body:
         if any(cells[width:]):
@@ -78,8 +81,17 @@ def read(listing: Listing, name: str, columns: Columns, is_image: Callable[[str]
     return Sheet(path, found, [line for line, _ in body])
 
 
-def _is_parquet(name: str) -> bool:
-    return name.lower().endswith(".parquet")
+def _is_typed(name: str) -> bool:
+    return name.lower().endswith((".parquet", ".jsonl"))
+
+
+def _typed_table(listing: Listing, name: str) -> pa.Table:
+    with listing.reading(name, "a table") as file:
+        return (
+            pa.json.read_json(file)
+            if name.lower().endswith(".jsonl")
+            else pq.ParquetFile(file).read()
+        )
 
 
 def _text(value: object) -> str:
@@ -113,7 +125,11 @@ def _separator(text: str) -> str:
 def _first_data_row(rows: list[_Row], columns: Columns, is_image: Callable[[str], bool]) -> int:
     """The row after the header, which a title may precede. 0 if there is no header."""
     first = [cells for _, cells in rows[:_FIRST_ROWS]]
-    named = [at for at, cells in enumerate(first) if any(map(is_image, cells))]
+    named = [
+        at
+        for at, cells in enumerate(first)
+        if any(is_image(cell) or cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells)
+    ]
     # A title may hold a number that is also a file's name, so a known heading counts for more.
     for at, cells in enumerate(first):
         known = columns.candidates("image", cells) + columns.candidates("label", cells)

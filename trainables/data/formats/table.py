@@ -45,12 +45,17 @@ def read(listing: Listing, reading: Reading) -> list[Part]:
     if reading.image_folder:
         raise InputError(f"data.images is for a table of file names, and this is {form.name}")
     if any(vars(reading.columns).values()) and not form.has_columns:
-        raise InputError(f"data.columns is for a table or an .npz, and this is {form.name}")
+        raise InputError(
+            f"no table here has the columns that data.columns names; this is {form.name}"
+        )
     first, *rest = form.read(listing, names, reading.columns)
+    if form.read is folders.read and not reading.format_1:
+        folders.require_no_splits_as_classes([first, *rest])
     return [replace(first, notes=(*first.notes, *_unread_tables(listing))), *rest]
 
 
 def _unread_tables(listing: Listing) -> list[str]:
     tables = [name for name in listing.names if name.lower().endswith((".csv", ".tsv"))]
+    hint = "If one holds patients or such, set data.columns.group"
     more = f" and {len(tables) - 3} more" if tables[3:] else ""
-    return [f"tables not read: {', '.join(tables[:3])}{more}"] if tables else []
+    return [f"tables not read: {', '.join(tables[:3])}{more}. {hint}"] if tables else []
