@@ -1,4 +1,4 @@
-"""Trains a CNN on data that is larger than the memory that it may use, and kills it once."""
+"""Trains a model on data that is larger than the memory that it may use, and kills it once."""
 
 import json
 import math
@@ -23,6 +23,7 @@ from scripts.benchmark.contest import COUNT, NO_GPU
 from scripts.measuring import measure
 
 _EPOCHS, _EPOCH_BYTES, _VALIDATION_IMAGES = 4, 150_000_000, 500
+_MODELS = {"cnn": {"width": 8}, "mlp": {"units": 32}}
 
 
 def write_images(path: Path, count: int, side: int) -> None:
@@ -44,7 +45,7 @@ def write_images(path: Path, count: int, side: int) -> None:
 class Case:
     """A study whose epochs each have the same number of images, whatever the data's size."""
 
-    def __init__(self, folder: Path, epochs_per_pass: int, side: int) -> None:
+    def __init__(self, folder: Path, epochs_per_pass: int, side: int, model: str) -> None:
         self.folder, self.images = folder, epochs_per_pass * (_EPOCH_BYTES // (3 * side * side))
         self.env = os.environ | NO_GPU | {"TUNEFLEET_CACHE": str(folder / "cache")}
         folder.mkdir()
@@ -53,9 +54,9 @@ class Case:
             "name": "study",
             "storage": str(folder),
             "backend": "keras_tuner",
-            "model": "cnn",
+            "model": model,
             "data": {"path": "images.npz", "epochs_per_pass": epochs_per_pass},
-            "space": {"width": 8, "batch_size": 64, "flip": True, "shift": 2},
+            "space": _MODELS[model] | {"batch_size": 64, "flip": True, "shift": 2},
             "search": {"scheduler": "none", "max_epochs": _EPOCHS},
         }
         (folder / "config.yaml").write_text(json.dumps(config))
@@ -104,15 +105,16 @@ class Case:
 )
 @click.option("--gigabytes", type=click.FloatRange(1.5), default=6.0, show_default=True)
 @click.option("--side", type=COUNT, default=96, show_default=True, help="Of each image.")
-def main(within: str, gigabytes: float, side: int) -> None:
+@click.option("--model", type=click.Choice(list(_MODELS)), default="cnn", show_default=True)
+def main(within: str, gigabytes: float, side: int, model: str) -> None:
     capped, passes = shlex.split(within), math.ceil(gigabytes * 1e9 / _EPOCH_BYTES)
     with tempfile.TemporaryDirectory() as scratch:
-        small = Case(Path(scratch, "small"), 1, side)
+        small = Case(Path(scratch, "small"), 1, side, model)
         small.timed("run", "mapped", [])
         in_memory = small.epoch_seconds("mapped")
         click.echo(f"{small.images:,} images, mapped into memory: {in_memory:.2f} s an epoch")
         for count in (passes // 10, passes):
-            case = Case(Path(scratch, str(count)), count, side)
+            case = Case(Path(scratch, str(count)), count, side, model)
             click.echo(f"{case.images:,} images, {count * _EPOCH_BYTES / 1e9:.1f} GB, capped")
             click.echo(f"  first check: {case.timed('check', 'capped', capped)}")
             click.echo(f"  run: {case.timed('run', 'capped', capped)}")

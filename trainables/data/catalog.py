@@ -79,13 +79,11 @@ def usable(parts: Sequence[Part]) -> tuple[list[Part], list[str]]:
     if not any(_SIDES[part.split] == TRAINING for part in kept):
         why = f"; {notes[-1]}" if notes and not kept else f", only {(kept or parts)[0].origin}"
         raise InputError(f"it holds no training data{why}")
-    if any(part.groups for part in kept):
-        ungrouped = {part.split: part.origin for part in kept if not part.groups}
-        grouped = {part.split for part in kept if part.groups}
+    if grouped := {part.split for part in kept if part.groups}:
         notes += [
-            f"{origin} has no groups, so any that it shares with other splits are not counted"
-            for split, origin in ungrouped.items()
-            if split not in grouped
+            f"the {part.split or 'train'} split names no groups, so shared ones are not counted"
+            for part in kept
+            if part.split not in grouped
         ]
     return kept, list(dict.fromkeys(notes))
 
