@@ -56,14 +56,14 @@ def _candidates(listing: Listing) -> list[str]:
             raise InputError(f"{listing.path(name)} is a workbook; save its sheet as CSV UTF-8")
         is_table = name.lower().endswith((*sheets.SUFFIXES, ".txt"))
         return [name] if is_table and not _holds_images(listing, name) else []
-    if any(form.pick(listing.names) for form in (cifar, idx, npz)):
-        return []
     # Kaggle's sample_submission.csv gives each test image a made-up label.
     names = [
         name
         for name in listing.names
         if name.lower().endswith(sheets.SUFFIXES) and "submission" not in basename(name).lower()
     ]
+    if not names or any(form.pick(listing.names) for form in (cifar, idx, npz)):
+        return []
     names = sorted(names, key=lambda name: name.count("/"))[:_MOST_TABLES]
     return [] if any(_holds_images(listing, name) for name in names) else names
 
