@@ -6,8 +6,11 @@ from moto.server import ThreadedMotoServer
 from pyarrow import fs
 
 from cluster.config.schema import Data
+from cluster.store import images
+from cluster.store.directory import Store
 from cluster.worker.data import load_data, silent
 from tests.support import encoded
+from trainables.data import cache, shards
 
 
 @pytest.fixture
@@ -49,3 +52,24 @@ def test_a_folder_of_images_is_read_from_s3(bucket):
     data = load_data(Data(path=f"s3://a:b@bucket/my photos?{options}"), 0, silent)
     assert data.cached.shape.class_names == ("a", "é")
     np.testing.assert_array_equal(data.folds[0].pooled().train.images, pixels)
+
+
+def test_a_table_is_read_from_s3_and_its_shards_reach_a_node(bucket, tmp_path, monkeypatch):
+    s3, options = bucket
+    monkeypatch.setenv("TUNEFLEET_CACHE", str(tmp_path / "driver"))
+    monkeypatch.setattr(shards, "_MOST_MAPPED_BYTES", 0)
+    monkeypatch.setattr(shards, "_SHARD_BYTES", 100)
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 4, 4, 3), np.uint8)
+    files = {f"img/{n}.png": encoded(image) for n, image in enumerate(pixels)}
+    files["labels.csv"] = "\n".join(["id,label", *(f"{n},{n % 2}" for n in range(20))]).encode()
+    for name, content in files.items():
+        with s3.open_output_stream(f"bucket/scans/{name}") as file:
+            file.write(content)
+    cached = load_data(Data(path=f"s3://a:b@bucket/scans/labels.csv?{options}"), 0).cached
+    store = Store(f"s3://a:b@bucket/sharded?{options}")
+    images.share_images(store, cached, silent)
+    monkeypatch.setenv("TUNEFLEET_CACHE", str(tmp_path / "node"))
+    images.fetch_shared_images(store, cached.fingerprint)
+    copy = cache.lookup(cached.fingerprint)
+    assert len(list(copy.directory.glob("images-*"))) == 10
+    np.testing.assert_array_equal(copy.whole.images[np.arange(20)], pixels)
