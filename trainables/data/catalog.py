@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from trainables.data.images import TEST, TRAINING, VALIDATION, Integers, Sides
+from trainables.data.images import TEST, TRAINING, VALIDATION, Integers, Sides, ranks_in_class
 from trainables.data.parts import Part
 from trainables.errors import InputError
 
@@ -38,7 +38,7 @@ class Catalog:
         strata = 2 * self.labels[pool] + (self.given[pool] == TRAINING)  # a class in a split
         order, sizes = np.argsort(strata, kind="stable"), np.bincount(strata)
         pool, strata = pool[order], strata[order]
-        rank = np.arange(len(pool)) - (np.cumsum(sizes) - sizes)[strata]
+        rank = ranks_in_class(strata)
         # Images are taken in this turn: the first few of each stratum, and then all strata at the
         # same pace, so that each is as far through as the others when the limit is reached.
         turn = np.where(

@@ -11,12 +11,12 @@ FILES_AT_ONCE = 8
 _TRIES = 3
 
 
-def copy_in(fingerprint: str, read: Callable[[str], bytes]) -> Cached:
+def copy_in(fingerprint: str, read: Callable[[str], bytes]) -> None:
     """`read` gives the entry's files by name."""
     directory = cache.data_folder() / fingerprint
     with cache.writing(fingerprint):
-        if found := cache.lookup(fingerprint):  # another of this machine's workers was first
-            return found
+        if cache.lookup(fingerprint):  # another of this machine's workers was first
+            return
         wanted = Cached.described_by(read(cache.ABOUT_FILE), directory)
         directory.mkdir(exist_ok=True)
         (directory / cache.ABOUT_FILE).unlink(missing_ok=True)
@@ -38,7 +38,6 @@ def copy_in(fingerprint: str, read: Callable[[str], bytes]) -> Cached:
         cache.require_disk(sum(wanted.files[name][0] for name in missing), "the study's images")
         in_parallel(copy, missing)
         (directory / cache.ABOUT_FILE).write_bytes(wanted.about())  # last, so it marks a whole copy
-    return wanted
 
 
 def in_parallel(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainables.data.cache import Rows
-from trainables.data.images import TEST, TRAINING, VALIDATION, Integers, Mask, Sides
+from trainables.data.images import TEST, TRAINING, VALIDATION, Integers, Mask, Sides, ranks_in_class
 from trainables.errors import InputError
 
 _MOST_DRAWS, _DRAWN_UNITS = 64, 200_000  # the more units, the less one draw differs from the next
@@ -105,8 +105,8 @@ class _Pool:
         target = self._counts * wanted / size
 
         def mismatch(held: Mask) -> float:
-            counts = np.bincount(self._labels[held], minlength=len(self._names))
-            if not held.any() or np.any((counts == self._counts) & (counts > 0)):
+            counts = self._class_counts(held)
+            if not self._can_hold_out(counts):
                 return np.inf
             return float(np.sum((counts - target) ** 2 / np.maximum(target, 1)))
 
@@ -118,6 +118,14 @@ class _Pool:
                 "set data.columns.group to a finer column"
             )
         return self._rows[best]
+
+    def _class_counts(self, chosen: Mask | Integers) -> Integers:
+        return np.bincount(self._labels[chosen], minlength=len(self._names))
+
+    def _can_hold_out(self, counts: Integers) -> bool:
+        """It must take some images, and not all of any class."""
+        takes_a_whole_class = np.any((counts == self._counts) & (counts > 0))
+        return bool(counts.any() and not takes_a_whole_class)
 
     def _draws(self, share: float, seed: int, spared: int) -> Iterator[Mask]:
         """Stratified choices of units. Where units differ in size, some fit better than others."""
@@ -160,8 +168,7 @@ class _Pool:
                 chosen = (h for _, h in by_unit.split(classes, classes))
                 held = [np.flatnonzero(np.isin(self._units, units)) for units in chosen]
         for positions in held:
-            counts = np.bincount(self._labels[positions], minlength=len(self._names))
-            if not len(positions) or np.any((counts == self._counts) & (counts > 0)):
+            if not self._can_hold_out(self._class_counts(positions)):
                 raise InputError(
                     f"the groups are too few for {count} folds that each train on every class; "
                     "lower data.folds"
@@ -172,7 +179,6 @@ class _Pool:
 def _first_of_each_class(order: Integers, classes: Integers, quota: Integers) -> Mask:
     by_class = order[np.argsort(classes[order], kind="stable")]
     labels = classes[by_class]
-    rank = np.arange(len(labels)) - np.searchsorted(labels, labels)
     chosen = np.zeros(len(classes), bool)
-    chosen[by_class[rank < quota[labels]]] = True
+    chosen[by_class[ranks_in_class(labels) < quota[labels]]] = True
     return chosen

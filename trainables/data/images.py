@@ -50,6 +50,11 @@ class DataShape:
     class_names: tuple[str, ...]
 
 
+def ranks_in_class(sorted_classes: Integers) -> Integers:
+    """For each item, how many of its class come before it: 0 0 0 1 1 gives 0 1 2 0 1."""
+    return np.arange(len(sorted_classes)) - np.searchsorted(sorted_classes, sorted_classes)
+
+
 def require_memory(shape: tuple[int, ...], item_bytes: int, remedy: str) -> None:
     """For the few places that need all the images in one array."""
     needed, free = math.prod(shape) * item_bytes, free_memory()

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from cluster.store.records import DataSummary
 
 _MOST_CLASSES = 20
+_KEPT_TOGETHER = "kept together in the splits that tunefleet makes"
 
 
 def data_rows(name: str, config: Config, data: DataSummary | None) -> list[tuple[str, str]]:
@@ -23,9 +24,9 @@ def data_rows(name: str, config: Config, data: DataSummary | None) -> list[tuple
     if data.columns:
         rows.insert(1, ("columns", "; ".join(f"{r}: {name}" for r, name in data.columns.items())))
     if data.groups:
-        rows.append(("groups", f"{data.groups}; no cut of ours parts one"))
+        rows.append(("groups", f"{data.groups}; {_KEPT_TOGETHER}"))
     if data.copies:
-        rows.append(("copies", f"{data.copies} images repeat others; no cut of ours parts them"))
+        rows.append(("copies", f"{data.copies} images repeat others; {_KEPT_TOGETHER}"))
     rows += [("overlap", str(overlap)) for overlap in data.overlaps]
     if data.bit_depth:
         rows.append(("16-bit", f"0-{2**data.bit_depth - 1} becomes 0-255 ({data.bit_depth} bits)"))

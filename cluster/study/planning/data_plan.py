@@ -89,12 +89,17 @@ def warnings(config: Config, data: DataSummary | None) -> Iterator[str]:
 
 def _missed_shares(asked: Data, data: DataSummary) -> Iterator[str]:
     """A few large groups may leave a cut far from its share."""
-    is_cut = {split: split not in data.given for split in ("validation", "test")}
-    pool = data.train + data.validation * is_cut["validation"] + data.test * is_cut["test"]
-    share = (
-        (1 - data.test * is_cut["test"] / pool) / asked.folds if asked.folds else asked.validation
-    )
-    sizes = [("validation", share, sum(counts)) for counts in data.validation_counts]
-    for split, wanted, size in [*sizes, ("test", asked.test, data.test)]:
-        if data.groups and is_cut[split] and wanted and not 0.5 <= size / (wanted * pool) <= 2:
-            yield f"data: whole groups give {size:,} {split} images, not {wanted * pool:,.0f}"
+    if not data.groups:
+        return
+    our_validation = 0 if "validation" in data.given else data.validation
+    our_test = 0 if "test" in data.given else data.test
+    pool = data.train + our_validation + our_test  # the images that we have divided
+    cuts = []  # each one's name, its images, and the number that was asked for
+    if our_validation:
+        wanted = (pool - our_test) / asked.folds if asked.folds else pool * asked.validation
+        cuts += [("validation", sum(counts), wanted) for counts in data.validation_counts]
+    if our_test and asked.test:
+        cuts.append(("test", our_test, pool * asked.test))
+    for split, size, wanted in cuts:
+        if not 0.5 <= size / wanted <= 2:
+            yield f"data: whole groups give {size:,} {split} images, not {wanted:,.0f}"
