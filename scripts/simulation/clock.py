@@ -1,4 +1,4 @@
-"""Virtual workers, on which an epoch takes about one unit of time."""
+"""Virtual workers, whose unit of time is the mean epoch."""
 
 import heapq
 import math
@@ -11,6 +11,8 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from scripts.simulation.problem import Curve
+
 _T = TypeVar("_T")
 
 
@@ -19,8 +21,10 @@ class ActiveTrial:
     """A trial on a worker, from when it starts or resumes until it pauses or ends."""
 
     trial: Any  # the tuner's own handle
-    curve: NDArray[np.float64]
+    curve: Curve
     epochs: int = 0  # finished so far
+    seconds: float = 0  # that the latest of them took, with any resuming
+    now: float = 0  # when it ended
 
 
 class Tuner(Protocol):
@@ -32,9 +36,11 @@ class Tuner(Protocol):
 
 @dataclass(frozen=True)
 class Replay:
-    best: NDArray[np.float64]  # the lowest loss seen, after each epoch's worth of work
+    best: NDArray[np.float64]  # the lowest loss seen, after each unit of work
     busy: float  # the share of the workers' time that went to training
     busy_early: float  # the same, until the last trial began
+    spent: float  # the work done in all
+    ended: float  # the time of the last epoch's end
 
 
 def replay(
@@ -45,7 +51,8 @@ def replay(
     seed: int,
     epoch_seconds: float = math.inf,
 ) -> Replay:
-    """Resuming a paused trial costs `pause` epochs, in both time and budget.
+    """Resuming a paused trial costs time and budget: its start-up again, and at least `pause` of
+    its epochs. With a `pause` of 0 it is free.
 
     Given an epoch's real length, workers also queue for the time that the tuner takes to decide.
     """
@@ -60,8 +67,14 @@ def replay(
         return answer
 
     def start(active: ActiveTrial, delay: float) -> None:
-        length = jitter.uniform(0.9, 1.1)
+        length = active.curve.cost(active.epochs) * jitter.uniform(0.9, 1.1)
+        active.seconds = delay + length
         heapq.heappush(running, (decided + delay + length, length, id(active), active))
+
+    def resuming(active: ActiveTrial) -> float:
+        if not (pause and active.epochs):
+            return 0
+        return max(active.curve.startup, pause * active.curve.cost(active.epochs))
 
     def share() -> float:
         under_way = sum(max(0, now - (end - length)) for end, length, *_ in running)
@@ -69,15 +82,19 @@ def replay(
 
     while True:
         while len(running) < workers and (active := ask(tuner.next_trial)):
-            start(active, delay := pause * (active.epochs > 0))
+            start(active, delay := resuming(active))
             spent += delay
             early = early if active.epochs else share()
-        if not running or (spent := spent + 1) > budget:
+        if not running:
             break
-        now, length, _, active = heapq.heappop(running)
-        trained += length
-        loss, active.epochs = float(active.curve[active.epochs]), active.epochs + 1
+        end, length, _, active = running[0]
+        if spent + active.curve.cost(active.epochs) > budget:
+            break
+        heapq.heappop(running)
+        now, trained, spent = end, trained + length, spent + active.curve.cost(active.epochs)
+        loss = float(active.curve.losses[active.epochs])
+        active.epochs, active.now = active.epochs + 1, now
         best[math.ceil(spent) - 1] = np.fmin(best[math.ceil(spent) - 1], loss)
         if ask(tuner.report, active, loss):
             start(active, 0)
-    return Replay(np.minimum.accumulate(best), share(), early)
+    return Replay(np.minimum.accumulate(best), share(), early, spent, now)

@@ -8,26 +8,43 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
+import optuna
+from optuna.distributions import CategoricalDistribution, FloatDistribution
+from optuna.trial import TrialState
+
 from scripts.simulation.clock import ActiveTrial, Tuner
-from scripts.simulation.tables import Rows, Table
+from scripts.simulation.problem import Curve, Problem
 
 
-class RayAsha:
-    def __init__(self, table: Table, seed: int) -> None:
-        from ray.tune.schedulers import ASHAScheduler
-
-        self._table, self._rows, self._random = table, Rows(table), random.Random(seed)
-        self._asha: Any = ASHAScheduler(metric="loss", mode="min", max_t=table.epochs)
-        self._ids = map(str, count())
+class RandomFullTrainings:
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self._problem, self._train = problem, problem.trainer(seed)
+        self._random = random.Random(seed)
 
     def _point(self, name: str) -> dict[str, Any]:
-        point: dict[str, Any] = {name: self._random.random() for name in self._table.numbers}
-        return point | {name: self._random.randrange(n) for name, n in self._table.choices.items()}
+        numbers, choices = self._problem.numbers, self._problem.choices
+        point: dict[str, Any] = {name: self._random.random() for name in numbers}
+        return point | {name: self._random.randrange(size) for name, size in choices.items()}
+
+    def next_trial(self) -> ActiveTrial:
+        return ActiveTrial(None, self._train(self._point("")))
+
+    def report(self, active: ActiveTrial, loss: float) -> bool:
+        return math.isfinite(loss) and active.epochs < self._problem.epochs
+
+
+class RayAsha(RandomFullTrainings):
+    def __init__(self, problem: Problem, seed: int) -> None:
+        from ray.tune.schedulers import ASHAScheduler
+
+        super().__init__(problem, seed)
+        self._asha: Any = ASHAScheduler(metric="loss", mode="min", max_t=problem.epochs)
+        self._ids = map(str, count())
 
     def next_trial(self) -> ActiveTrial:
         trial = SimpleNamespace(trial_id=next(self._ids))
         self._asha.on_trial_add(None, trial)
-        return ActiveTrial(trial, self._rows.curve_for(self._point(trial.trial_id)))
+        return ActiveTrial(trial, self._train(self._point(trial.trial_id)))
 
     def report(self, active: ActiveTrial, loss: float) -> bool:
         # Ray would train a diverged trial to the end. It is stopped here, in Ray's favour.
@@ -37,16 +54,18 @@ class RayAsha:
         return bool(self._asha.on_trial_result(None, active.trial, result) == "CONTINUE")
 
 
+def _optuna_space(problem: Problem) -> dict[str, Any]:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    space: dict[str, Any] = {name: FloatDistribution(0, 1) for name in problem.numbers}
+    return space | {name: CategoricalDistribution(range(n)) for name, n in problem.choices.items()}
+
+
 class RayAshaOptuna(RayAsha):
-    def __init__(self, table: Table, seed: int) -> None:
-        import optuna
-        from optuna.distributions import CategoricalDistribution, FloatDistribution
+    def __init__(self, problem: Problem, seed: int) -> None:
         from ray.tune.search.optuna import OptunaSearch
 
-        super().__init__(table, seed)
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        space: dict[str, Any] = {name: FloatDistribution(0, 1) for name in table.numbers}
-        space |= {name: CategoricalDistribution(range(n)) for name, n in table.choices.items()}
+        super().__init__(problem, seed)
+        space = _optuna_space(problem)
         self._search: Any = OptunaSearch(space, metric="loss", mode="min", seed=seed)
 
     def _point(self, name: str) -> dict[str, Any]:
@@ -61,18 +80,45 @@ class RayAshaOptuna(RayAsha):
         return continues
 
 
+class OptunaHyperband:
+    """Optuna's own pairing: its default sampler, TPE, with `HyperbandPruner`."""
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self._problem, self._train = problem, problem.trainer(seed)
+        self._space = _optuna_space(problem)
+        self._study = optuna.create_study(
+            study_name=f"study-{seed}",  # the name decides each trial's bracket
+            sampler=optuna.samplers.TPESampler(seed=seed),
+            pruner=optuna.pruners.HyperbandPruner(max_resource=problem.epochs),
+        )
+
+    def next_trial(self) -> ActiveTrial:
+        trial = self._study.ask(self._space)
+        return ActiveTrial(trial, self._train(trial.params))
+
+    def report(self, active: ActiveTrial, loss: float) -> bool:
+        active.trial.report(loss, active.epochs)
+        if math.isfinite(loss) and active.epochs == self._problem.epochs:
+            self._study.tell(active.trial, loss)
+        elif not math.isfinite(loss) or active.trial.should_prune():
+            self._study.tell(active.trial, state=TrialState.PRUNED)
+        else:
+            return True
+        return False
+
+
 class KerasHyperband:
-    def __init__(self, table: Table, seed: int) -> None:
+    def __init__(self, problem: Problem, seed: int) -> None:
         import keras_tuner
 
         space = keras_tuner.HyperParameters()
-        for name in table.numbers:
+        for name in problem.numbers:
             space.Float(name, 0, 1)
-        for name, size in table.choices.items():
+        for name, size in problem.choices.items():
             space.Choice(name, list(range(size)))
         self._oracle = keras_tuner.oracles.HyperbandOracle(
             keras_tuner.Objective("loss", "min"),
-            max_epochs=table.epochs,
+            max_epochs=problem.epochs,
             hyperband_iterations=10**6,
             seed=1 + 10**6 * seed,  # it counts up from this for each draw
             hyperparameters=space,
@@ -81,8 +127,8 @@ class KerasHyperband:
         self._oracle.verbose = 0
         for name in ("save", "_save_trial"):  # its files would only slow the replay
             patch.object(self._oracle, name, lambda *args: None).start()
-        self._rows, self._tuners = Rows(table), map(str, count())
-        self._curves: dict[str, Any] = {}
+        self._train, self._tuners = problem.trainer(seed), map(str, count())
+        self._curves: dict[str, Curve] = {}
 
     def next_trial(self) -> ActiveTrial | None:
         trial = self._oracle.create_trial(next(self._tuners))
@@ -90,7 +136,7 @@ class KerasHyperband:
             return None
         values = trial.hyperparameters.values
         parent = values.get("tuner/trial_id")
-        curve = self._curves[parent] if parent else self._rows.curve_for(values)
+        curve = self._curves[parent] if parent else self._train(values)
         self._curves[trial.trial_id] = curve
         return ActiveTrial(trial, curve, values["tuner/initial_epoch"])
 
@@ -105,8 +151,10 @@ class KerasHyperband:
         return False
 
 
-PEERS: dict[str, Callable[[Table, int], Tuner]] = {
+PEERS: dict[str, Callable[[Problem, int], Tuner]] = {
+    "Random full trainings": RandomFullTrainings,
     "Ray ASHA": RayAsha,
     "Ray ASHA + Optuna": RayAshaOptuna,
+    "Optuna TPE + Hyperband": OptunaHyperband,
     "keras-tuner Hyperband": KerasHyperband,
 }

@@ -6,13 +6,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from cluster.config.schema import Objective
-from cluster.study import Result
+from cluster.store.ranking import Ranking
+from cluster.store.records import Epoch, Trial
 from scripts.benchmark.record import table_of
 from scripts.benchmark.search import saving
 from scripts.simulation.clock import replay
 from scripts.simulation.ours import Ours
 from scripts.simulation.peers import PEERS
-from scripts.simulation.tables import Rows, Table
+from scripts.simulation.tables import Table
 from trainables.errors import InputError
 
 
@@ -30,8 +31,8 @@ def table(tmp_path_factory):
 
 
 def test_a_point_gets_the_nearest_row_that_is_free(table):
-    rows, point = Rows(table), {"rate": 2 / 3, "size": 0.2, "kind": 1}
-    first, second = rows.curve_for(point), rows.curve_for(point)
+    train, point = table.trainer(0), {"rate": 2 / 3, "size": 0.2, "kind": 1}
+    first, second = train(point).losses, train(point).losses
     assert first[-1] != second[-1]
     assert max(first[-1], second[-1]) < 0.5
 
@@ -91,18 +92,22 @@ def test_a_table_that_cannot_be_replayed_is_named(tmp_path, columns):
         Table(tmp_path / "odd.parquet")
 
 
-def _result(trial, accuracies, rate, score):
-    history = [{"val_accuracy": value} for value in accuracies]
+def _trial(number, accuracies, rate, status="completed"):
+    epochs = [
+        Epoch(metrics={"val_accuracy": value}, seconds=rate, ended=0, worker="", attempt="1-1")
+        for value in accuracies
+    ]
     params = {"rate": rate, "fixed": 1}
-    return Result(trial, "completed", params, len(history), None, score, None, history, None)
+    return Trial(number=number, cohort=number, params=params, status=status, epochs=epochs)
 
 
-def test_a_studys_curves_become_a_table(tmp_path):
-    results = [_result(1, [1, 2, 3], 0.1, 3), _result(0, [4, None], 0.9, None)]
-    objective = Objective.model_validate("val_accuracy")
-    pq.write_table(table_of(results, objective), tmp_path / "t.parquet")
+def test_a_studys_curves_and_seconds_become_a_table(tmp_path):
+    trials = [_trial(0, [4, None], 9, "diverged"), _trial(1, [1, 2, 3], 1)]
+    ranking = Ranking(Objective.model_validate("val_accuracy"))
+    pq.write_table(table_of(trials, ranking), tmp_path / "t.parquet")
     table = Table(tmp_path / "t.parquet")
     np.testing.assert_equal(table.curves, [[-4, np.nan, np.nan], [-1, -2, -3]])
+    np.testing.assert_allclose(table.seconds / table.seconds.min(), [[9, 9, 1], [1, 1, 1]])
     assert (table.numbers, table.choices) == (["rate"], {})
     with pytest.raises(InputError, match="trial 2 has 1 of 3 epochs"):
-        table_of([*results, _result(2, [5], 0.5, 5)], objective)
+        table_of([*trials, _trial(2, [5], 5, "stopped")], ranking)

@@ -14,6 +14,7 @@ from cluster.search.schedulers.forecast import MOST_WAITING, Forecast
 from cluster.search.schedulers.scheduler import rung_epochs
 from scripts.simulation.clock import replay
 from scripts.simulation.ours import Ours
+from scripts.simulation.problem import Curve
 from tests.support import KilledError, assert_toy_curves
 
 SEARCH = Search(max_epochs=32)
@@ -66,9 +67,10 @@ def test_the_objectives_units_do_not_matter(seed):
 
 def replayed(curves, workers):
     """How many epochs each curve gets in a whole study. They are losses, taken in this order."""
-    table = SimpleNamespace(numbers=["x"], choices={}, epochs=len(curves[0]), curves=curves)
-    ours, rest = Ours(table, 0, {"trials": len(curves), "sampler": "random"}), iter(curves)
-    ours._rows = SimpleNamespace(curve_for=lambda point: next(rest))
+    rest = map(Curve, curves)
+    problem = SimpleNamespace(numbers=["x"], choices={}, epochs=len(curves[0]))
+    problem.trainer = lambda seed: lambda point: next(rest)
+    ours = Ours(problem, 0, {"trials": len(curves), "sampler": "random"})
     replay(ours, workers, 10_000, 0, 0)
     return list(ours._dispatcher.trials.values())
 
