@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PYTEST := $(BIN)/python scripts/loopback_only.py $(BIN)/pytest -n 2 --dist worksteal
 

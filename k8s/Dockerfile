@@ -2,7 +2,7 @@
 #   docker build -f k8s/Dockerfile -t tunefleet:cpu .
 #   docker build -f k8s/Dockerfile -t tunefleet:cuda --build-arg EXTRAS=cluster,cuda .
 # CUDA's libraries come from pip, and the driver from the node, so both have one base.
-FROM python:3.11-slim
+FROM python:3.14-slim
 ARG EXTRAS=cluster
 
 # KubeRay's probes may call wget.

@@ -1,7 +1,5 @@
 """What the runner asks of anything that it trains."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path

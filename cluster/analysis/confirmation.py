@@ -23,7 +23,7 @@ class Confirmed:
     margin: float | None  # half the width of the mean's 95% interval
 
     @classmethod
-    def of(cls, number: int, seeds: list[Trial], ranking: Ranking) -> "Confirmed":
+    def of(cls, number: int, seeds: list[Trial], ranking: Ranking) -> Confirmed:
         from scipy.special import stdtrit
 
         scores = [ranking.score(trial) for trial in seeds]
@@ -44,7 +44,7 @@ class Confirmation:
     best_seeds: list[Trial]  # the best seed of each standing that has a score
 
     @classmethod
-    def of(cls, store: Store, run: Run, trials: list[Trial]) -> "Confirmation":
+    def of(cls, store: Store, run: Run, trials: list[Trial]) -> Confirmation:
         ranking = run.ranking
         seeds = defaultdict(list)
         for trial in trials:

@@ -69,7 +69,7 @@ class Evidence:
     trials: list[Trial]  # best first
 
     @classmethod
-    def of(cls, store: Store, trials: list[Trial] | None = None) -> "Evidence":
+    def of(cls, store: Store, trials: list[Trial] | None = None) -> Evidence:
         run = store.require_run()
         every = store.trials(run.since).values() if trials is None else trials
         return cls(store, run, run.ranking.best_first(every))

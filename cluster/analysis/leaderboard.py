@@ -21,7 +21,7 @@ class Result:
     reason: str | None
 
     @classmethod
-    def of(cls, trial: Trial, ranking: Ranking) -> "Result":
+    def of(cls, trial: Trial, ranking: Ranking) -> Result:
         return cls(
             trial=trial.number,
             status=trial.status,

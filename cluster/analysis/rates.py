@@ -20,7 +20,7 @@ class RateTest:
     range: tuple[float, float]
 
     @classmethod
-    def of(cls, params: dict[str, Any], steps: list[tuple[float, float]]) -> "RateTest":
+    def of(cls, params: dict[str, Any], steps: list[tuple[float, float]]) -> RateTest:
         if len(steps) < 10:
             raise StudyError("the loss diverged at once, at a rate near 0; check the model's loss")
         rates, raw = np.array(steps).T

@@ -24,7 +24,7 @@ class Skill:
     metrics: dict[str, float]
 
     @classmethod
-    def of(cls, evidence: Evidence, trial: Trial) -> "Skill | None":
+    def of(cls, evidence: Evidence, trial: Trial) -> Skill | None:
         """At its best epoch. None if the classes' sizes or the trial's accuracy are not known."""
         data, best = evidence.data, evidence.run.ranking.best_epoch(trial)
         if not (data and best and guess_score("val_accuracy", data)):

@@ -36,7 +36,7 @@ class Status:
     guessing: Diagnosis | None  # set if the leader is no better than a guess
 
     @classmethod
-    def of(cls, store: Store) -> "Status":
+    def of(cls, store: Store) -> Status:
         run = store.require_run()
         snapshot = ProgressReader(store, run, {}).snapshot(whole=True)
         state, silence = state_of(store, run)

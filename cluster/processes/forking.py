@@ -46,7 +46,7 @@ class Template:
 
     def fork(
         self, socket_fd: int, names: Sequence[str], env: Mapping[str, str], output_fd: int
-    ) -> "Forked | Spawned":
+    ) -> Forked | Spawned:
         """Fork a child once the template's imports are done, or spawn one if the template died."""
         try:
             with socket.socket(socket.AF_UNIX) as request:
@@ -55,7 +55,7 @@ class Template:
                 control = Connection(request.detach())
                 control.send((names, env))
                 return Forked(control.recv(), control)
-        except (EOFError, OSError):
+        except EOFError, OSError:
             return Spawned(socket_fd, names, env, output_fd)
 
     def close(self) -> None:
@@ -100,7 +100,7 @@ def serve_forks(listener_fd: int, parent_pid: int, preload: Sequence[str]) -> No
             socket_fd, output_fd = socket.recv_fds(request, 1, 2)[1]
             control = Connection(request.detach())
             names, env = control.recv()
-        except (EOFError, OSError, ValueError):  # the requester has died
+        except EOFError, OSError, ValueError:  # the requester has died
             continue
         _import(names)
         if (pid := os.fork()) == 0:

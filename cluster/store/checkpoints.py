@@ -34,7 +34,7 @@ def unpack(store: Store, trial: Trial, epoch: int, directory: Path) -> bool:
     try:
         archive = zipfile.ZipFile(io.BytesIO(content))
         intact = archive.testzip() is None
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
+    except zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError:
         return False
     if intact:
         archive.extractall(directory)

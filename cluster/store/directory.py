@@ -5,7 +5,6 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
 
 from pydantic import ValidationError
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
@@ -18,7 +17,6 @@ from trainables.errors import InputError
 FORMAT = 2  # format 1 is the same, less some fields whose defaults describe it
 _REREADS = 19
 _ATTEMPT_NAME_LENGTH = 20  # as in 000001-000002-a1b2c3
-_R = TypeVar("_R", bound=Record)
 
 
 class SupersededError(StudyError):
@@ -43,7 +41,7 @@ class Store:
             return None
         try:
             found = json.loads(marker)["format"]
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise InputError(f"{self.files.location}: its study.json is not tunefleet's") from None
         if found not in range(1, FORMAT + 1):
             raise InputError(
@@ -131,8 +129,8 @@ class Store:
     def add_trial(self, run: int, trial: Trial) -> None:
         self.write_attempt(_attempt_name(run, 0), trial)
 
-    def _read(self, name: str, kind: type[_R]) -> _R | None:
-        def read_once() -> _R | None:
+    def _read[R: Record](self, name: str, kind: type[R]) -> R | None:
+        def read_once() -> R | None:
             content = self.files.read(name)
             return None if content is None else kind.model_validate_json(content)
 

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from pyarrow import fs
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_chain, wait_fixed
@@ -14,7 +13,6 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait
 from cluster.errors import StudyError
 from trainables.locations import open_location
 
-_T = TypeVar("_T")
 _WAITS = (0.1, 0.4, 1.5, 3.0)  # seconds before each retry of a storage error
 
 
@@ -33,7 +31,7 @@ class Files:
                     return (self.local / name).read_bytes()
                 with self._fs.open_input_stream(self._path(name), compression=None) as stream:
                     return bytes(stream.read())
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 return None
 
         return self._retried("read", name, operation)
@@ -70,7 +68,7 @@ class Files:
     def _path(self, name: str) -> str:
         return f"{self.root}/{name}"
 
-    def _retried(self, verb: str, name: str, operation: Callable[[], _T]) -> _T:
+    def _retried[T](self, verb: str, name: str, operation: Callable[[], T]) -> T:
         # The first try skips tenacity, whose bookkeeping takes about as long as a local read.
         with suppress(OSError):
             return operation()

@@ -2,8 +2,6 @@
 checkpoints to keep all ask this one object.
 """
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Iterable

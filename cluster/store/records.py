@@ -58,7 +58,7 @@ class Trial(Record):
     proposal: dict[str, Any] | None = None
     declared: dict[str, Domain] = {}
 
-    def but(self, **changes: Any) -> "Trial":
+    def but(self, **changes: Any) -> Trial:
         """A copy with these fields changed."""
         return self.model_copy(update=changes)
 

@@ -1,7 +1,5 @@
 """What a worker sets up once and uses for every trial: the store, the data and the user's code."""
 
-from __future__ import annotations
-
 import os
 import socket
 import tempfile

@@ -1,7 +1,5 @@
 """Brings a trial back to its state after some epoch."""
 
-from __future__ import annotations
-
 import math
 import tempfile
 from collections.abc import Iterator

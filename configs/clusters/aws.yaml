@@ -10,7 +10,7 @@ available_node_types:
     resources: {CPU: 0} # it trains nothing
     node_config:
       InstanceType: m6i.xlarge
-      ImageId: YOUR_AMI # Ubuntu 22.04 with NVIDIA's driver
+      ImageId: YOUR_AMI # Ubuntu 26.04 with NVIDIA's driver
       IamInstanceProfile: {Name: YOUR_HEAD_PROFILE} # may start nodes, and use the bucket
       BlockDeviceMappings: &disk [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 150}}]
   gpu:
@@ -27,8 +27,8 @@ available_node_types:
 file_mounts: {"~/tunefleet": "."}
 rsync_exclude: ["**/.git", "**/.venv", "**/__pycache__", "/runs"]
 setup_commands:
-  - (python3.11 -c 'import ensurepip' && command -v tmux) || (sudo apt-get update && sudo apt-get install -y python3.11-venv tmux)
-  - test -x ~/venv/bin/pip || (python3.11 -m venv ~/venv && echo "source ~/venv/bin/activate" >> ~/.bashrc)
+  - (python3.14 -c 'import ensurepip' && command -v tmux) || (sudo apt-get update && sudo apt-get install -y python3.14-venv tmux)
+  - test -x ~/venv/bin/pip || (python3.14 -m venv ~/venv && echo "source ~/venv/bin/activate" >> ~/.bashrc)
   - ~/venv/bin/pip install -c ~/tunefleet/constraints.txt -e "$HOME/tunefleet[cluster,cuda]" boto3
 head_setup_commands: [] # Ray's defaults would pin old cloud clients
 head_start_ray_commands:

@@ -16,7 +16,7 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 150
-            sourceImage: YOUR_IMAGE # Ubuntu 22.04 with NVIDIA's driver
+            sourceImage: YOUR_IMAGE # Ubuntu 26.04 with NVIDIA's driver
   gpu:
     min_workers: 0
     max_workers: 4
@@ -32,8 +32,8 @@ available_node_types:
 file_mounts: {"~/tunefleet": "."}
 rsync_exclude: ["**/.git", "**/.venv", "**/__pycache__", "/runs"]
 setup_commands:
-  - (python3.11 -c 'import ensurepip' && command -v tmux) || (sudo apt-get update && sudo apt-get install -y python3.11-venv tmux)
-  - test -x ~/venv/bin/pip || (python3.11 -m venv ~/venv && echo "source ~/venv/bin/activate" >> ~/.bashrc)
+  - (python3.14 -c 'import ensurepip' && command -v tmux) || (sudo apt-get update && sudo apt-get install -y python3.14-venv tmux)
+  - test -x ~/venv/bin/pip || (python3.14 -m venv ~/venv && echo "source ~/venv/bin/activate" >> ~/.bashrc)
   - ~/venv/bin/pip install -c ~/tunefleet/constraints.txt -e "$HOME/tunefleet[cluster,cuda]" google-api-python-client cryptography
 head_setup_commands: [] # Ray's defaults would pin old cloud clients
 head_start_ray_commands:

@@ -12,8 +12,8 @@ auth:
 file_mounts: {"~/tunefleet": "."}
 rsync_exclude: ["**/.git", "**/.venv", "**/__pycache__", "/runs"]
 setup_commands:
-  - (python3.11 -c 'import ensurepip' && command -v tmux) || (sudo apt-get update && sudo apt-get install -y python3.11-venv tmux)
-  - test -x ~/venv/bin/pip || (python3.11 -m venv ~/venv && echo "source ~/venv/bin/activate" >> ~/.bashrc)
+  - (python3.14 -c 'import ensurepip' && command -v tmux) || (sudo apt-get update && sudo apt-get install -y python3.14-venv tmux)
+  - test -x ~/venv/bin/pip || (python3.14 -m venv ~/venv && echo "source ~/venv/bin/activate" >> ~/.bashrc)
   - ~/venv/bin/pip install -c ~/tunefleet/constraints.txt -e "$HOME/tunefleet[cluster,cuda]"
 head_start_ray_commands:
   - ray stop

@@ -6,14 +6,12 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scripts.simulation.problem import Curve
-
-_T = TypeVar("_T")
 
 
 @dataclass
@@ -60,7 +58,7 @@ def replay(
     running: list[tuple[float, float, int, ActiveTrial]] = []  # its epoch's end and length
     now = spent = trained = decided = early = 0.0
 
-    def ask(question: Callable[..., _T], *arguments: Any) -> _T:
+    def ask[T](question: Callable[..., T], *arguments: Any) -> T:
         nonlocal decided
         began, answer = time.process_time(), question(*arguments)
         decided = max(now, decided) + (time.process_time() - began) / epoch_seconds

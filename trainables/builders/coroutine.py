@@ -4,11 +4,10 @@ import random
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
-_T = TypeVar("_T")
 THREAD_NAME = "user's fit"
 
 
@@ -16,18 +15,18 @@ class _Closed(BaseException):
     """Unwinds a function that will not be resumed."""
 
 
-class Coroutine(Generic[_T]):
+class Coroutine[T]:
     """Runs a function in a thread of its own, which takes turns with the caller's.
 
     Keras keeps its precision and its counters of names for each thread, so a trial's repeats do
     not disturb each other. Python's and NumPy's generators are shared, and so are swapped here.
     """
 
-    _last_to_run: "Coroutine[Any] | None" = None
+    _last_to_run: Coroutine[Any] | None = None
 
-    def __init__(self, function: Callable[[Callable[[_T], None]], None]) -> None:
+    def __init__(self, function: Callable[[Callable[[T], None]], None]) -> None:
         """The function is given `pause`, which hands a value to the caller of `advance`."""
-        self._answers: SimpleQueue[tuple[_T | None, BaseException | None]] = SimpleQueue()
+        self._answers: SimpleQueue[tuple[T | None, BaseException | None]] = SimpleQueue()
         self._turn = threading.Semaphore(0)
         self._is_over = False
         self._generators: tuple[Any, Any] | None = None
@@ -35,7 +34,7 @@ class Coroutine(Generic[_T]):
             target=self._run, args=[function], name=THREAD_NAME, daemon=True
         )
 
-    def advance(self) -> _T | None:
+    def advance(self) -> T | None:
         """Run to the next pause, and give its value. None once the function has returned."""
         if self._is_over:
             return None
@@ -55,7 +54,7 @@ class Coroutine(Generic[_T]):
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join(timeout=5)
 
-    def _run(self, function: Callable[[Callable[[_T], None]], None]) -> None:
+    def _run(self, function: Callable[[Callable[[T], None]], None]) -> None:
         error = None
         try:
             function(self._pause)
@@ -66,7 +65,7 @@ class Coroutine(Generic[_T]):
         self._is_over = True
         self._answers.put((None, error))
 
-    def _pause(self, value: _T) -> None:
+    def _pause(self, value: T) -> None:
         if not self._is_over:
             self._answers.put((value, None))
             self._turn.acquire()

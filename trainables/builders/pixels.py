@@ -31,7 +31,7 @@ class _Signal:
     size: float  # the root mean square
 
     @classmethod
-    def of(cls, tensor: Any) -> "_Signal | None":
+    def of(cls, tensor: Any) -> _Signal | None:
         """None if it lies behind another kernel, or does not depend on the images."""
         values = keras.ops.convert_to_numpy(
             keras.ops.cast(keras.tree.flatten(tensor)[0], "float32")

@@ -260,7 +260,7 @@ class Restorer:
     def _sequence(self, node: Node, live: Any, name: str) -> Any:
         olds = dict(enumerate(live))
         items = [self.value(item, olds.get(at), name) for at, item in enumerate(node["items"])]
-        if len(items) == len(live) and all(map(_are_equal, items, live)):
+        if len(items) == len(live) and all(map(_are_equal, items, live, strict=True)):
             return live
         if isinstance(live, tuple):
             return getattr(type(live), "_make", tuple)(items)

@@ -82,7 +82,7 @@ def lookup(fingerprint: str) -> Cached | None:
         cached = Cached.described_by((directory / ABOUT_FILE).read_bytes(), directory)
         sizes = ((directory / name).stat().st_size == n for name, (n, _) in cached.files.items())
         return cached if all(sizes) else None
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

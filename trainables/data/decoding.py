@@ -57,7 +57,7 @@ class Decoder:
     def image(self) -> tuple[int, int, int]:
         return self._sides[0], self._sides[1], self.form.channels
 
-    def stream(self, progress: Progress) -> Generator[Pixels, None, None]:
+    def stream(self, progress: Progress) -> Generator[Pixels]:
         problems: list[str] = []
         done = 0
         for chunk in self._file_chunks() if self._is_encoded else self._array_chunks(self.form):

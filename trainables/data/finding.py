@@ -1,7 +1,5 @@
 """From a data set's name or a path to its entry in the cache."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from dataclasses import dataclass, replace
@@ -58,7 +56,7 @@ class Source:
     def _in_cache(self) -> tuple[Cached, Remarks] | None:
         try:
             pointer = json.loads(self._pointer.read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
         cached = cache.lookup(pointer.pop("fingerprint"))
         return (cached, Remarks(**pointer)) if cached else None

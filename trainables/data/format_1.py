@@ -3,8 +3,6 @@
 It knew no groups, copies or tables, kept the top 8 bits of 16, and applied `limit` after decoding.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math

@@ -106,7 +106,7 @@ def _digest(path: Path) -> str | None:
     try:
         with gzip.open(path) if path.name.endswith("ubyte.gz") else path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
-    except (OSError, EOFError, zlib.error):
+    except OSError, EOFError, zlib.error:
         return None
 
 

@@ -44,10 +44,10 @@ class Split:
         places = np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)
         return np.sort(np.argsort(self.labels, kind="stable")[places])
 
-    def sample(self, count: int) -> "Split":
+    def sample(self, count: int) -> Split:
         return Split(self._whole, self.rows[self.stratified_positions(count)])
 
-    def joined(self, other: "Split") -> "Split":
+    def joined(self, other: Split) -> Split:
         return Split(self._whole, np.union1d(self.rows, other.rows))
 
     @cached_property
@@ -68,13 +68,13 @@ class SearchData:
     folds: int = 1  # how many folds there are; this object is one of them
     epochs_per_pass: int = 1
 
-    def sample(self, count: int) -> "SearchData":
+    def sample(self, count: int) -> SearchData:
         """A few images of each split, to try a model on before the search."""
         return SearchData(
             self.train.sample(count), self.validation.sample(count // 2 + 1), self.shape
         )
 
-    def pooled(self) -> "SearchData":
+    def pooled(self) -> SearchData:
         """With the validation images added to training, as for a refit. They then test nothing."""
         return replace(self, train=self.train.joined(self.validation))
 

@@ -22,7 +22,7 @@ def first_copies(every_digest: bytes) -> Integers:
     """For each image, the row of the first that is identical to it."""
     keys = np.frombuffer(every_digest, f"V{_DIGEST_BYTES}")
     _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts[inverse]
+    return np.take(firsts, inverse)
 
 
 def units_of(groups: Integers, copies: Integers) -> Integers:

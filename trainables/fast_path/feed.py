@@ -1,7 +1,5 @@
 """Feeds batches to `fit` with little work for each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 

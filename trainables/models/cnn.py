@@ -1,7 +1,5 @@
 """A plain CNN: blocks of convolutions and pooling, then dense layers."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from trainables.data.images import DataShape

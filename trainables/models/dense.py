@@ -1,7 +1,5 @@
 """The dense layers and the normalisation that the plain models share."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from trainables.models.parameters import Values

@@ -1,7 +1,5 @@
 """A CNN that learns in few epochs, after Keller Jordan's airbench (arXiv 2404.00498)."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Dense layers on the flattened image."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 

@@ -27,7 +27,7 @@ class Scaling(NamedTuple):
     offset: Sequence[float] = (0.0,)
 
     @classmethod
-    def of(cls, normalization: str, data: SearchData) -> "Scaling":
+    def of(cls, normalization: str, data: SearchData) -> Scaling:
         fixed = {"unit": cls(), "symmetric": cls((2 / 255,), (-1.0,)), "none": cls((1.0,))}
         if normalization in fixed:
             return fixed[normalization]

@@ -156,11 +156,11 @@ class Engine:
         most = _GPU_EVALUATION_BATCH if self.is_resident else EVALUATION_BATCH
         count = math.ceil(len(split) / most)
         size = math.ceil(len(split) / count)
-        source = augment.unchanged(len(split)).__getitem__ if self.is_resident else split.take
+        plans = augment.unchanged(len(split))
         # A layer that is random at inference too must not draw from training's sequence here.
         seeds = weights.values_of(seed_states := weights.seed_states(self.model))
         outputs = [
-            self.predictor.predict_on_batch(source(rows))
+            self.predictor.predict_on_batch(plans[rows] if self.is_resident else split.take(rows))
             for rows in np.resize(np.arange(len(split)), (count, size))
         ]
         weights.assign(seed_states, seeds)

@@ -27,11 +27,11 @@ def as_number(value: Any) -> float | None:
         return None
     try:
         return float(value)
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         pass
     try:
         array = np.asarray(value.tolist() if hasattr(value, "tolist") else value)
-    except (TypeError, ValueError, RuntimeError):  # ragged, or on a device
+    except TypeError, ValueError, RuntimeError:  # ragged, or on a device
         return None
     return float(array.mean()) if array.size and array.dtype.kind in "biuf" else None
 

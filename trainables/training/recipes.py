@@ -1,7 +1,5 @@
 """A recipe turns a trial's values into a Keras model, and says how to fit it."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any

@@ -47,7 +47,7 @@ def set_weights(model: keras.Model, arrays: Arrays) -> None:
 
 
 def are_equal(one: Arrays, other: Arrays) -> bool:
-    return len(one) == len(other) and all(map(np.array_equal, one, other))
+    return len(one) == len(other) and all(map(np.array_equal, one, other, strict=True))
 
 
 def write(arrays: Arrays, path: Path) -> None:

@@ -7,11 +7,10 @@ import signal
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-_F = TypeVar("_F", bound=Callable[..., Any])
 _FORMATS = ("table", "json", "csv", "parquet")
 
 
@@ -71,7 +70,7 @@ _force = click.option("--force", is_flag=True, help="Replace the file if it exis
 _output = click.option("-o", "--output", help="Write this file instead of printing.")
 
 
-def _takes_config(command: _F) -> _F:
+def _takes_config[F: Callable[..., Any]](command: F) -> F:
     return click.argument("config")(_settings(command))
 
 
@@ -104,7 +103,7 @@ def _token() -> str | None:
     return os.environ.get(TOKEN_VARIABLE)
 
 
-def _host(flag: str, text: str) -> Callable[[_F], _F]:
+def _host[F: Callable[..., Any]](flag: str, text: str) -> Callable[[F], F]:
     shown: dict[str, Any] = {"show_default": True, "show_envvar": True, "help": text}
     return click.option(flag, "host", default="127.0.0.1", envvar="KERASTUNER_ORACLE_IP", **shown)
 

@@ -1,7 +1,5 @@
 """The rows of `check` that describe the data."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:

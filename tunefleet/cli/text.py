@@ -1,7 +1,5 @@
 """Plans and results as plain text."""
 
-from __future__ import annotations
-
 import json
 import math
 import shlex
@@ -51,7 +49,7 @@ def duration(seconds: float) -> str:
 
 def columns(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
 
 
 def _differs(name: str, results: Sequence[Result]) -> bool:

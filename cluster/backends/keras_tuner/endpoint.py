@@ -17,7 +17,7 @@ class Endpoint:
     token: str | None = field(repr=False)
 
     @classmethod
-    def private(cls) -> "Endpoint":
+    def private(cls) -> Endpoint:
         """A free port on loopback, with a token that this machine's other users lack."""
         with socket.create_server(("127.0.0.1", 0)) as probe:
             return cls("127.0.0.1", probe.getsockname()[1], secrets.token_hex(32))

@@ -53,7 +53,7 @@ class Space:
         for condition in self.conditions.values():
             self._switches |= {*condition.inputs, *condition.optional_inputs}
 
-    def extended(self, declared: Mapping[str, Domain]) -> "Space":
+    def extended(self, declared: Mapping[str, Domain]) -> Space:
         """This space plus the parameters that a builder has declared. The config's domains win."""
         return Space({**declared, **self.domains}, self.parameters)
 

@@ -21,7 +21,7 @@ class Shares:
     gpus: float  # for each worker
     devices: tuple[str, ...] = ()
 
-    def at_most(self, workers: int) -> "Shares":
+    def at_most(self, workers: int) -> Shares:
         return replace(self, workers=min(self.workers, workers))
 
     def environment(self) -> dict[str, str]:

@@ -46,7 +46,7 @@ class Outcome:
         return self._evidence.winning_number if self._evidence.confirmed else None
 
     @classmethod
-    def of(cls, store: Store, plan: Plan, trials: dict[int, Trial]) -> "Outcome":
+    def of(cls, store: Store, plan: Plan, trials: dict[int, Trial]) -> Outcome:
         config = plan.config
         results = leaderboard(trials.values(), Ranking(config.objective))
         epoch = results[0].best_epoch if results else None

@@ -1,7 +1,5 @@
 """A keras-tuner builder or HyperModel: the user's own, or one of keras-tuner's applications."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from pathlib import Path

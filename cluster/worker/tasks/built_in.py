@@ -1,7 +1,5 @@
 """One of tunefleet's own models."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Writes a trial's Keras model, and shows that it gives what the trial gave."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from pathlib import Path

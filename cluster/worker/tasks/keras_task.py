@@ -1,7 +1,5 @@
 """What built-in models and builders share: a recipe for each trial, and an exported model."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """What a study tunes. The rest of tunefleet asks a Task, and never which kind it is."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field

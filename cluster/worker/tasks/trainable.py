@@ -1,7 +1,5 @@
 """A user's own training loop, in any framework."""
 
-from __future__ import annotations
-
 import inspect
 import shutil
 from collections.abc import Mapping

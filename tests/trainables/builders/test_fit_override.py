@@ -113,7 +113,7 @@ def test_a_batch_never_shares_memory_with_the_arrays_since_tensorflow_may_write_
     arrays = (np.ones((10, 4), np.float32), np.eye(10, dtype=np.float32))
     for batches in (ArrayBatches(arrays, 4), EpochBatches(arrays, 4, 0, False, None, 1)):
         whole = batches.between(0, 100)
-        assert not any(map(np.shares_memory, whole, arrays))
+        assert not any(map(np.shares_memory, whole, arrays, strict=False))
         np.testing.assert_array_equal(whole[1], arrays[1])
 
 

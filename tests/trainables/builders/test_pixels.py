@@ -100,7 +100,7 @@ def test_a_model_gets_raw_pixels_if_it_scales_them_and_is_left_as_it_was(name, p
     model = model_with((SCALE_THEMSELVES | LEAVE_THEM)[name])
     before = [variable.numpy() for variable in model.variables]
     assert normalization_for(model, IMAGE) == ("none" if name in SCALE_THEMSELVES else "unit")
-    assert all(map(np.array_equal, before, (variable.numpy() for variable in model.variables)))
+    assert all(map(np.array_equal, before, (v.numpy() for v in model.variables), strict=True))
     assert np.isfinite(model(np.ones((1, *IMAGE), "float32")).numpy().astype(float)).all()
 
 

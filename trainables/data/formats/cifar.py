@@ -87,7 +87,7 @@ def _batch(name: str, content: bytes) -> tuple[list[Any], ArrayImages]:
     else:
         batch = _unpickled(content)
         labels = list(batch.get("fine_labels") or batch["labels"])
-        planes = np.frombuffer(batch["data"].content, np.uint8)
+        planes = np.frombuffer(batch["data"].content, np.uint8).reshape(len(labels), -1)
     return labels, ArrayImages.of_array(planes.reshape(len(labels), *_PLANES).transpose(0, 2, 3, 1))
 
 

@@ -84,7 +84,7 @@ def _trained(rehearsal: Rehearsal) -> Classifier | FitOverride:
 def _fails(rehearsal: Rehearsal) -> bool:
     try:
         _trained(rehearsal)
-    except (Exception, SystemExit):
+    except Exception, SystemExit:
         return True
     return False
 

@@ -19,7 +19,7 @@ def pause_and_export(rehearsal: Rehearsal, warnings: list[str]) -> bool:
             train(unbroken, 1, 1)
             unbroken.save(checkpoint)
             expected = train(unbroken, 2, 3)
-        except (Exception, SystemExit):
+        except Exception, SystemExit:
             return True  # these values do not train, which fails their own trials and no others
         _try_export(rehearsal, checkpoint, Path(scratch, "model.keras"), warnings)
         if not (expected and rehearsal.traits.resumable):
