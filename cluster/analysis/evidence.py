@@ -12,6 +12,7 @@ import numpy as np
 
 from cluster.analysis import confirmation
 from cluster.analysis.confirmation import Confirmation
+from cluster.analysis.early_ranks import EarlyRanks
 from cluster.config.space.domains import Domain, Range, identity
 from cluster.store.directory import Store
 from cluster.store.records import DataSummary, Run, Trial, Winner
@@ -81,6 +82,10 @@ class Evidence:
     @cached_property
     def scored(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.has_score]
+
+    @cached_property
+    def early_ranks(self) -> EarlyRanks:
+        return EarlyRanks(self)
 
     @cached_property
     def confirmed(self) -> Confirmation | None:

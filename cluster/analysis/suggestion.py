@@ -22,7 +22,6 @@ def suggest(evidence: Evidence) -> str:
     plain["name"] = f"{stem[:95]}-{int(number) + 1}"
     search = plain.setdefault("search", {})
     search.pop("initial", None)  # those points have been tried, and may lie outside the new space
-    local = evidence.store.files.local
     search.pop("warm_start", None)
     local = evidence.store.files.local
     if local:  # the study may have moved since it ran
@@ -35,6 +34,12 @@ def suggest(evidence: Evidence) -> str:
         for name, domain in _narrowed_ranges(evidence).items():
             reason = "The leaders lie close together"
             draft.try_change(reason, f"space.{name}", writing.entry(domain), domain)
+    if not diagnoses.guessing and evidence.axes and (doubt := evidence.early_ranks.doubt):
+        draft.remark(
+            f"Early ranks are not shown to hold: {doubt}. Good settings may start slowly, so "
+            "ranges are left whole wherever few trials finished. To narrow them further, let more "
+            "finish, as search.scheduler: none does."
+        )
     plain, heading = draft.plain, f"Follows {config.name}."
     if not diagnoses.guessing and _leader_fits(evidence, plain):
         plain["search"]["warm_start"] = str(local or without_login(evidence.store.files.location))
@@ -60,8 +65,11 @@ class _Draft:
         for key, value in found.search.items():
             self.try_change(reason, f"search.{key}", value, value)
         if len(self.changed) == before:
-            note = f"{reason}. Nothing here is changed for that, so by hand: {found.next_step}"
-            self.notes += textwrap.wrap(note, 98, subsequent_indent="  ", break_on_hyphens=False)
+            step = found.next_step
+            self.remark(f"{reason}. Nothing here is changed for that, so by hand: {step}")
+
+    def remark(self, note: str) -> None:
+        self.notes += textwrap.wrap(note, 98, subsequent_indent="  ", break_on_hyphens=False)
 
     def try_change(self, reason: str, path: str, value: Any, shown: object) -> None:
         """The first change to a key stands, unless it changes nothing or the config cannot run."""
@@ -97,8 +105,9 @@ def _can_run(plain: dict[str, Any]) -> bool:
 def _narrowed_ranges(evidence: Evidence) -> dict[str, Domain]:
     """Each continuous range in which the best eighth keep to a small part, with a margin."""
     narrowed: dict[str, Domain] = {}
+    early_ranks = evidence.early_ranks
     for axis in evidence.axes:
-        domain, scored = axis.domain, [t for t in evidence.scored if axis.covers(t)]
+        domain, scored = axis.domain, [t for t in early_ranks.trusted if axis.covers(t)]
         if isinstance(domain, Choice) or domain.size or domain.reverse or len(scored) < 20:
             continue
         leaders = scored[: max(5, len(scored) // 8)]
@@ -106,5 +115,7 @@ def _narrowed_ranges(evidence: Evidence) -> dict[str, Domain]:
         start, end = max(0, min(places) - 0.1), min(1, max(places) + 0.1)
         if end - start < 0.7:
             low, high = (float(f"{domain.value_at(place):.3g}") for place in (start, end))
-            narrowed[axis.name] = domain.model_copy(update={"min": low, "max": high})
+            narrower = domain.model_copy(update={"min": low, "max": high})
+            if early_ranks.may_cut(axis, narrower):
+                narrowed[axis.name] = narrower
     return narrowed

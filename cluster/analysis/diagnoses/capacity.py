@@ -40,10 +40,12 @@ def move_capacity(evidence: Evidence, wanted: int) -> tuple[str, dict[str, Domai
         # If the winner is in the other half of the range, the range is not what limits it.
         if abs(axis.place(value) - upwards) > 0.5:
             longer_list = wider if isinstance(axis.domain, Choice) else None  # keeps the winner
-            if moved := ranges.from_value(axis, value, upwards) or longer_list:
+            cut = ranges.from_value(axis, value, upwards)
+            may_cut = cut and evidence.early_ranks.may_cut(axis, cut)
+            if moved := cut if may_cut else longer_list:
                 shifted[axis.name] = moved
         elif wider:
-            extended[axis.name] = wider
+            extended[axis.name] = evidence.early_ranks.spare(axis.name, wider)
     # The search has already preferred the winner to those values, so they are not enough.
     added = {} if extended else _newly_searched(evidence, wanted)
     advice = [f"Of the searched parameters, {', or '.join(moves)}."] if moves else []

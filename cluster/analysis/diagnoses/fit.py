@@ -147,6 +147,10 @@ def dead_units(evidence: Evidence) -> Iterator[Diagnosis]:
 def _against_dead_units(evidence: Evidence) -> dict[str, Domain]:
     model, tried = evidence.task.built_in, evidence.run.config.space.get("activation")
     if model and model.parameters.find("activation") and not (tried and tried.holds("leaky_relu")):
-        return {"activation": replacing(evidence, "activation", ["leaky_relu", "relu"])}
+        leaky = replacing(evidence, "activation", ["leaky_relu", "relu"])
+        return {"activation": evidence.early_ranks.spare("activation", leaky)}
     name, rate = winning_rate(evidence) or ("", 0.0)
-    return {name: replacing(evidence, name, [rate / 10, rate / 3, rate])} if rate else {}
+    if not rate:
+        return {}
+    lower = replacing(evidence, name, [rate / 10, rate / 3, rate])
+    return {name: evidence.early_ranks.spare(name, lower)}

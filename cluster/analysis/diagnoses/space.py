@@ -102,7 +102,6 @@ def edges(evidence: Evidence) -> Iterator[Diagnosis]:
     axes = [a for a in evidence.axes if a.is_numeric and (a.domain.size or math.inf) >= 3]
     if axes:
         require(len(evidence.scored), 8, "trials with a score")
-    gains = evidence.gains_at(evidence.common_epoch)
     for axis in axes:
         scored = [trial for trial in evidence.scored if axis.covers(trial)]
         if len(scored) < 8 or scored[0] is not evidence.scored[0]:
@@ -117,23 +116,44 @@ def edges(evidence: Evidence) -> Iterator[Diagnosis]:
         at_edge = outwards[0] >= 0.85
         if not at_edge or statistics.median(outwards[:count]) < (0.7 if count == 3 else 0.8):
             continue
-        # A sampler may crowd any corner, so the score must also rise towards it.
-        pairs = [(axis.place(t.params[axis.name]), gain) for t, gain in gains if axis.covers(t)]
-        rho, error = correlation(pairs)
-        needed = statistics.NormalDist().inv_cdf(1 - _SIGNIFICANCE / 2 / len(axes))
-        is_rising = math.atanh(rho if upwards else -rho) > needed * error
-        if is_rising and (wider := ranges.extended(axis, upwards)):
+        rise = _rise(evidence, axis, upwards, _SIGNIFICANCE / 2 / len(axes))
+        if rise and (wider := ranges.extended(axis, upwards)):
+            wider = evidence.early_ranks.spare(axis.name, wider)
             leaders = ", ".join(f"{trial.params[axis.name]:.3g}" for trial in scored[:3])
             side = "top" if upwards else "bottom"
             yield Diagnosis(
                 "edge",
                 f"The leaders are at the {side} of the range of {axis.name}",
-                f"The best three have {leaders}, from {axis.domain}. At epoch "
-                f"{evidence.common_epoch}, scores improve that way "
-                f"(rank correlation {abs(rho):.2f}).",
+                f"The best three have {leaders}, from {axis.domain}. {rise}",
                 f"Search {axis.name} over {wider}.",
                 {axis.name: wider},
             )
+
+
+def _rise(evidence: Evidence, axis: Axis, upwards: bool, significance: float) -> str | None:
+    """How the scores are seen to rise towards one end, since a sampler may crowd any corner."""
+    needed = statistics.NormalDist().inv_cdf(1 - significance)
+
+    def trend(epoch: int) -> tuple[float, bool]:
+        gains = [(trial, gain) for trial, gain in evidence.gains_at(epoch) if axis.covers(trial)]
+        rho, error = correlation([(axis.place(t.params[axis.name]), gain) for t, gain in gains])
+        rho = rho if upwards else -rho
+        return rho, math.atanh(rho) > needed * error
+
+    def sentence(epoch: int, rho: float) -> str:
+        return f"At epoch {epoch}, scores improve that way (rank correlation {rho:.2f})."
+
+    early, last = evidence.common_epoch, evidence.run.config.search.max_epochs
+    rho, is_rising = trend(early)
+    if not evidence.early_ranks.doubt:
+        return sentence(early, rho) if is_rising else None
+    final_rho, is_rising_at_end = trend(last)
+    if is_rising_at_end:
+        return sentence(last, final_rho)
+    # Where too few finished to tell, early scores may still widen a range, though not cut it.
+    if is_rising and len(evidence.early_ranks.finished) < 8 and final_rho >= 0:
+        return f"{sentence(early, rho)} Those trials may only start faster."
+    return None
 
 
 def idle(evidence: Evidence) -> Iterator[Diagnosis]:
@@ -145,7 +165,8 @@ def idle(evidence: Evidence) -> Iterator[Diagnosis]:
     # A regulariser shows only late, and among late trials a decisive parameter hardly varies.
     epochs = sorted({evidence.common_epoch, evidence.epoch_reached_by(least)})
     found = [_negligible_at(evidence, epoch, least) for epoch in epochs]
-    is_late = 2 * epochs[-1] >= evidence.run.config.search.max_epochs
+    search, early_ranks = evidence.run.config.search, evidence.early_ranks
+    is_late = epochs[-1] >= (search.max_epochs if early_ranks.doubt else search.max_epochs / 2)
     _, winner = evidence.winner
     observed = (
         f"Up to epoch {epochs[-1]}, it accounts for under {_NEGLIGIBLE:.0%} of the variance "
@@ -155,13 +176,13 @@ def idle(evidence: Evidence) -> Iterator[Diagnosis]:
         if not all(axis in negligible for negligible in found):
             continue
         headline = f"{axis.name} made no difference"
-        if is_late:
-            value = winner.params.get(axis.name, axis.domain.middle())
-            fixed = Choice(values=[value], when=axis.domain.when)
+        value = winner.params.get(axis.name, axis.domain.middle())
+        fixed = Choice(values=[value], when=axis.domain.when)
+        if is_late and early_ranks.may_cut(axis, fixed):
             step = f"Fix it at {shown(value)}, or widen its range."
             yield Diagnosis("no_difference", headline, observed, step, {axis.name: fixed})
         else:
-            step = "Raise search.min_epochs to see whether it matters later."
+            step = "To see whether it matters in the end, set search.scheduler to none."
             yield Diagnosis("no_difference", f"{headline} by epoch {epochs[-1]}", observed, step)
 
 

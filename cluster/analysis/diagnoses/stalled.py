@@ -36,9 +36,10 @@ def no_learning(evidence: Evidence) -> Diagnosis | None:
     if rates and (max(rates) < _TOO_LOW or min(rates) > _TOO_HIGH):
         ends = (max(rates), 1e-2) if max(rates) < _TOO_LOW else (1e-4, min(rates))
         low, high = (float(f"{end:.2g}") for end in ends)
-        wider = Range(min=low, max=high, log=True, when=space[name].when)
+        wider: Domain = Range(min=low, max=high, log=True, when=space[name].when)
         if config.search.sampler == "grid":
             wider = wider.model_copy(update={"points": 4})
+        wider = evidence.early_ranks.spare(name, wider)
         tried = f" {name} was between {min(rates):.2g} and {max(rates):.2g}."
         step = f"Search {name} over {wider}, or run tunefleet lr-find."
         return Diagnosis("no_learning", headline, observed + tried, step, {name: wider})

@@ -36,13 +36,18 @@ def rungs(evidence: Evidence) -> Iterator[Diagnosis]:
     apart = max(2 * (evidence.noise or 0), 0.25 * statistics.stdev(early))
     if statistics.stdev(gain for _, gain in pairs) > apart and math.atanh(rho) + error < 0.4:
         start = min(search.max_epochs, first * max(4, search.reduction))
+        step = f"Set search.min_epochs to {start}, or search.scheduler to forecast."
+        changes = {"min_epochs": start}
+        if search.scheduler == "forecast":  # it stops fewer trials by itself
+            step = "Run more trials, from which forecast learns how far to trust early epochs."
+            changes = {}
         yield Diagnosis(
             "poor_rungs",
             "The first rung predicts later scores poorly",
             f"Over {len(pairs)} trials, the ranks at epochs {first} and {last} have a correlation "
             f"of {rho:.2f}, so good trials may have been stopped.",
-            f"Set search.min_epochs to {start}.",
-            search={"min_epochs": start},
+            step,
+            search=changes,
         )
 
 

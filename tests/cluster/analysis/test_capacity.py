@@ -12,6 +12,8 @@ from cluster.store.directory import Store
 from scripts.made_up_study import metrics, write
 
 RATES = {"learning_rate": [1e-3, 1e-2]}
+DROPOUTS = {"dropout": [0.0, 0.1, 0.3, 0.5]}
+NO_RUNGS = {"search": {"scheduler": "none"}}
 BUILDER = {"model": "own.py:build"}
 
 
@@ -55,7 +57,8 @@ def test_underfitting_needs_a_long_flat_loss_at_a_rate_that_is_still_high(
     [
         (overfits, {"space": RATES}, "dropout", [0.0, 0.2, 0.4]),
         (overfits, {"space": RATES | {"dropout": 0.1}}, "dropout", [0.1, 0.3, 0.5]),
-        (overfits, {"space": {"dropout": [0.0, 0.1, 0.3, 0.5]}}, "dropout", [0.1, 0.3, 0.5]),
+        (overfits, {"space": DROPOUTS, **NO_RUNGS}, "dropout", [0.1, 0.3, 0.5]),
+        (overfits, {"space": DROPOUTS}, "dropout", [0.0, 0.1, 0.3, 0.5, 0.7]),
         (overfits, {"space": {"dropout": [0.1, 0.3, 0.5]}}, "shift", [0, 2, 4]),
         (overfits, {"space": {"dropout": [0.1, 0.3]}}, "dropout", [0.1, 0.3, 0.5]),
         (overfits, {"space": {"lr": [0.1, 0.2]}, **BUILDER}, "shift", [0, 2, 4]),

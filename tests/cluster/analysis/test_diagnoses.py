@@ -178,13 +178,14 @@ def test_a_parameter_that_decides_only_among_the_best_is_not_fixed(tmp_path):
     assert re.match(r"Fix it at 0\.0*\d{1,4},", found.next_step)
 
 
-def test_early_rungs_that_mislead_are_moved_later(tmp_path):
+@pytest.mark.parametrize(("scheduler", "min_epochs"), [("asha", 4), ("forecast", 1)])
+def test_misleading_rungs_are_moved_later_unless_they_adapt(tmp_path, scheduler, min_epochs):
     def curve(params, epoch):
         return metrics(0.7 - quality(params) / 2) if epoch == 1 else healthy(params, epoch)
 
-    location = write(tmp_path, curve)
+    location = write(tmp_path, curve, search={"scheduler": scheduler, "reduction": 2})
     assert "poor_rungs" in kinds(location)
-    assert suggested(location).search.min_epochs == 4
+    assert suggested(location).search.min_epochs == min_epochs
 
 
 def test_a_lead_within_the_noise_calls_for_confirmation(tmp_path):
