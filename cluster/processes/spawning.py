@@ -14,6 +14,15 @@ import psutil
 
 from cluster.errors import StudyError
 
+_DEFAULTS = {
+    "KERAS_BACKEND": "tensorflow",
+    "PYTHONUNBUFFERED": "1",
+    # Otherwise glibc gives each step's tensors back to the kernel, and faults them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
+    "MALLOC_TOP_PAD_": str(64 * 2**20),
+}
+
 
 def scratch_root() -> str:
     return str(Path(os.environ.get("RAY_TMPDIR") or "/tmp").absolute())
@@ -32,7 +41,7 @@ def new_scratch() -> str:
 def environment(changes: Mapping[str, str]) -> dict[str, str]:
     # keras-tuner would take a role from these, but each child is told its role.
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("KERASTUNER_")}
-    return {"KERAS_BACKEND": "tensorflow", "PYTHONUNBUFFERED": "1"} | inherited | dict(changes)
+    return _DEFAULTS | inherited | dict(changes)
 
 
 class Spawned:
