@@ -109,15 +109,20 @@ class Dispatcher:
         self._scheduler.observe(trial.number, self._ranking.gains(trial))
 
     def _find_work(self) -> bool:
-        """Make a trial ready if none is: a new one, or else one that the scheduler lets go on."""
+        """Make a trial ready if none is: one that the scheduler lets go on, or else a new one."""
         if self._is_out_of_time():
             return False
+        if not self._ready and self._waiting:
+            self._apply(self._scheduler.before_new_trial(self._state()))
         if not self._ready:
             self._admit([])
         if not self._ready and self._waiting:
-            state = StudyState(self.trials, self._waiting, self._running, self._ranking)
-            self._apply(self._scheduler.finish(state))
+            self._apply(self._scheduler.finish(self._state()))
         return bool(self._ready)
+
+    def _state(self) -> StudyState:
+        left = self._seconds_left()
+        return StudyState(self.trials, self._waiting, self._running, self._ranking, left)
 
     def _admit(self, members: list[int]) -> None:
         """Fill the next cohort, which already has these members, with new trials."""
@@ -206,9 +211,10 @@ class Dispatcher:
             self._deadline = self._clock() - epoch.seconds + self._time_left
 
     def _is_out_of_time(self) -> bool:
-        if self._time_left <= 0:
-            return True
-        return self._deadline is not None and self._clock() >= self._deadline
+        return self._seconds_left() <= 0
+
+    def _seconds_left(self) -> float:
+        return self._time_left if self._deadline is None else self._deadline - self._clock()
 
     def _update(self, number: int, **fields: Any) -> None:
         change = UpdateTrial(self.trials[number], fields)

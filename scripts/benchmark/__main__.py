@@ -16,6 +16,7 @@ from scripts.benchmark import (
     same_time,
     same_work,
     search,
+    slow_starters,
     workers,
 )
 from scripts.measuring import machine
@@ -27,9 +28,10 @@ def main() -> None:
     click.echo(machine())
 
 
-CASES = same_work, same_time, search, workers, record, overhead, commands, options, gpu
+CASES = same_work, same_time, overhead, commands, options, gpu
+REPLAY_CASES = search, slow_starters, workers, record
 DATA_CASES = loading, large_data, patients
-for case in (*CASES, *DATA_CASES):
+for case in (*CASES, *REPLAY_CASES, *DATA_CASES):
     main.add_command(case.main, case.__name__.rpartition(".")[2].replace("_", "-"))
 
 if __name__ == "__main__":

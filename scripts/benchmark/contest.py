@@ -25,8 +25,9 @@ pause_option = click.option(
     type=click.FloatRange(0),
     default=0.1,
     show_default=True,
-    help="What resuming a trial costs us, in epochs.",
+    help="The least that resuming a trial costs us, in epochs.",
 )
+first_seed_option = click.option("--first-seed", type=click.IntRange(0), default=0)
 data_option = click.option(
     "--data",
     type=click.Path(exists=True, resolve_path=True),

@@ -1,4 +1,7 @@
-"""Replays tables of recorded curves: how many fewer epochs do we need than the best peer?"""
+"""Replays tables of recorded curves: how much less training do we need than the best peer?
+
+Training is counted in seconds where a table has them, and else in epochs.
+"""
 
 import logging
 import math
@@ -13,17 +16,18 @@ from numpy.typing import NDArray
 
 from cluster.config.schema import Search
 from cluster.search.schedulers.table import SCHEDULERS
-from scripts.benchmark.contest import COUNT, pause_option
+from scripts.benchmark.contest import COUNT, first_seed_option, pause_option
 from scripts.simulation.clock import Replay, replay
 from scripts.simulation.ours import Ours
 from scripts.simulation.peers import PEERS
-from scripts.simulation.tables import Table, tables_in
+from scripts.simulation.problem import Problem
+from scripts.simulation.tables import tables_in
 
 _RESAMPLES = 200
 _PAIRINGS = [f"{a}+{b}" for a in ("forest", "bayesian", "sobol", "random") for b in SCHEDULERS]
 
 
-def _run(table: Table, name: str, seed: int, workers: int, budget: int, pause: float) -> Replay:
+def _run(table: Problem, name: str, seed: int, workers: int, budget: int, pause: float) -> Replay:
     logging.disable(logging.WARNING)
     if name in PEERS:  # a peer pays nothing to resume a paused trial
         return replay(PEERS[name](table, seed), workers, budget, 0, seed)
@@ -45,6 +49,7 @@ def saving(ours: NDArray[Any], peers: list[NDArray[Any]]) -> float:
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--seeds", type=click.IntRange(2), default=30, show_default=True)
+@first_seed_option
 @click.option("--workers", type=click.IntRange(1, 500), default=4, show_default=True)
 @click.option("--trainings", type=COUNT, default=15, show_default=True, help="The peers' budget.")
 @pause_option
@@ -55,6 +60,7 @@ def saving(ours: NDArray[Any], peers: list[NDArray[Any]]) -> float:
 def main(
     folder: Path,
     seeds: int,
+    first_seed: int,
     workers: int,
     trainings: int,
     pause: float,
@@ -72,7 +78,8 @@ def main(
         for name in [*PEERS, *pairings]:
             allowed = budget if name in PEERS else round(budget * 1.25)  # so that a loss shows
             runs = pool(
-                delayed(_run)(table, name, s, workers, allowed, pause) for s in range(seeds)
+                delayed(_run)(table, name, seed, workers, allowed, pause)
+                for seed in range(first_seed, first_seed + seeds)
             )
             curves[name] = np.array([run.best for run in runs])
             last, busy = curves[name][:, budget - 1], statistics.fmean(run.busy for run in runs)

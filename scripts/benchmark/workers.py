@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import click
+import numpy as np
 
 from scripts.benchmark.contest import COUNT, pause_option, spread
 from scripts.simulation.clock import replay
@@ -31,3 +32,9 @@ def main(folder: Path, workers: int, trials: int, pause: float, epoch_seconds: f
         runs.append(replay(ours, workers, enough, pause, 0, epoch_seconds))
     click.echo(f"until the last trial begins: {spread([run.busy_early for run in runs], '.1%')}")
     click.echo(f"to the study's end: {spread([run.busy for run in runs], '.1%')}")
+    # Most calls only note an epoch. The slowest are those that also choose a new trial.
+    late = [1000 * np.array(run.thinking[-len(run.thinking) // 5 :]) for run in runs]
+    click.echo(
+        f"a decision in the last fifth: {spread([one.mean() for one in late], '.1f')} ms, "
+        f"and {spread([np.quantile(one, 0.99) for one in late], '.1f')} ms at the 99th percentile"
+    )

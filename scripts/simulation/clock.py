@@ -38,7 +38,7 @@ class Replay:
     busy: float  # the share of the workers' time that went to training
     busy_early: float  # the same, until the last trial began
     spent: float  # the work done in all
-    ended: float  # the time of the last epoch's end
+    thinking: list[float]  # the processor's seconds for each call of the tuner
 
 
 def replay(
@@ -56,12 +56,14 @@ def replay(
     """
     jitter, best = random.Random(seed), np.full(budget, math.inf)
     running: list[tuple[float, float, int, ActiveTrial]] = []  # its epoch's end and length
+    thinking: list[float] = []
     now = spent = trained = decided = early = 0.0
 
     def ask[T](question: Callable[..., T], *arguments: Any) -> T:
         nonlocal decided
         began, answer = time.process_time(), question(*arguments)
-        decided = max(now, decided) + (time.process_time() - began) / epoch_seconds
+        thinking.append(time.process_time() - began)
+        decided = max(now, decided) + thinking[-1] / epoch_seconds
         return answer
 
     def start(active: ActiveTrial, delay: float) -> None:
@@ -95,4 +97,4 @@ def replay(
         best[math.ceil(spent) - 1] = np.fmin(best[math.ceil(spent) - 1], loss)
         if ask(tuner.report, active, loss):
             start(active, 0)
-    return Replay(np.minimum.accumulate(best), share(), early, spent, now)
+    return Replay(np.minimum.accumulate(best), share(), early, spent, thinking)

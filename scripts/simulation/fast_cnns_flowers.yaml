@@ -1,7 +1,7 @@
 # As cnns_cifar10.yaml, with another model and data: TensorFlow's flower photos, in class folders.
 name: fast_cnns_flowers
 backend: keras_tuner
-data: {path: flowers, image_size: 32, limit: 2400, validation: 0.3}
+data: {path: flowers, image_size: 18, validation: 0.33}
 model: fast_cnn
 objective: val_accuracy
 space:
@@ -15,5 +15,5 @@ space:
   shift: [0, 2, 4]
   schedule: [constant, linear, 1cycle]
   flip: true
-search: {sampler: random, scheduler: none, trials: 200, max_epochs: 12}
+search: {sampler: random, scheduler: none, trials: 160, max_epochs: 12}
 resources: {gpus: 0, workers: 1}

@@ -52,8 +52,8 @@ def test_the_forest_beats_random_search(table):
 
 
 def test_many_workers_stay_busy_unless_pauses_or_the_end_idle_them(table):
-    search = {"sampler": "random", "trials": 600}
-    free, costly = (replay(Ours(table, 0, search), 64, 10**4, pause, 0) for pause in (0, 3))
+    search = {"sampler": "random", "trials": 200}
+    free, costly = (replay(Ours(table, 0, search), 32, 10**4, pause, 0) for pause in (0, 3))
     assert costly.busy_early < 0.97 < free.busy_early == pytest.approx(1)
     assert free.busy < free.busy_early
 

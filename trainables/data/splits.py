@@ -42,7 +42,7 @@ class Split:
     def stratified_positions(self, count: int) -> Integers:
         """The positions of up to this many images, with the classes in their proportions."""
         places = np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)
-        return np.sort(np.argsort(self.labels, kind="stable")[places])
+        return np.sort(np.argsort(self.labels, kind="stable").take(places))
 
     def sample(self, count: int) -> Split:
         return Split(self._whole, self.rows[self.stratified_positions(count)])

@@ -1,14 +1,11 @@
-"""Picks the most promising of some random points, by a forest that is fitted to partial curves.
+"""Picks the most promising of some random points, by a forest that is fitted to forecasts.
 
-Each trial counts from its first epoch, with its best score so far. The forest only chooses
-among a few random points: early epochs can mislead, and optimising the model would then send every
-trial to the same wrong corner.
+The forest learns from where each trial ended, or is forecast to end. It only chooses among a few
+random points, since optimising it would send every trial to the same corner.
 """
 
 import math
-from collections.abc import Sequence
-from statistics import NormalDist, median
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,32 +13,82 @@ from numpy.typing import NDArray
 from cluster.config.schema import Config
 from cluster.config.space.conditions import Params, Space
 from cluster.config.space.domains import Choice
+from cluster.search.forecasting.costs import Costs
+from cluster.search.forecasting.curves import Curve
+from cluster.search.forecasting.outlook import Outlook
+from cluster.search.forecasting.scales import Floats
 from cluster.search.samplers.model_based import ModelBasedSampler
 from cluster.store.records import Trial
 
-_TREES = 16
-_CANDIDATES, _MOST_CANDIDATES = 48, 100  # more as the study goes on and the forest knows more
+_TREES = 10
+_CANDIDATES = 64
 _OPTIMISM = 0.5  # in standard deviations among the trees
-_STALLED = 0.05  # of the leader's lead over a typical first epoch
+_THRIFT = 0.1  # twice the seconds count as this many standard deviations of the forecasts
+_LEAF = 0.5  # the least weight of a leaf. A trial that has ended has 1, and an early one little
 _INACTIVE = -1.0
 
 
 class ForestSampler(ModelBasedSampler):
     def __init__(self, config: Config, space: Space) -> None:
         super().__init__(config, space)
-        self._seen: dict[int, Seen] = {}  # a cache, by trial
+        last = config.search.max_epochs
+        self._stops = [*(2**power for power in range(math.ceil(math.log2(last)))), last]
+        self._seen: dict[int, tuple[dict[str, float], Curve | None]] = {}  # a cache, by trial
 
     def tell(self, trial: Trial) -> None:
         super().tell(trial)
         self._seen.pop(trial.number, None)
 
     def ask_model(self, number: int, trials: list[Trial], seed: int) -> Params:
-        begun = [trial for trial in trials if trial.epochs or trial.ended]
-        for trial in begun:
-            if trial.number not in self._seen:
-                gains = self.ranking.gains(trial)
-                self._seen[trial.number] = Seen.of(self.space, trial.params, gains)
-        return choose(self.space, [self._seen[trial.number] for trial in begun], number, seed)
+        seen = [self._summary(trial) for trial in trials if trial.has_score or trial.ended]
+        scored = [(places, curve) for places, curve in seen if curve]
+        if not scored:
+            return {}
+        merits, weights = self._merits([curve for _, curve in scored])
+        broken = [places for places, curve in seen if not curve]
+        merits = np.append(merits, [merits.min()] * len(broken))
+        weights = np.append(weights, [weights.mean()] * len(broken))
+        return _choose(self.space, [places for places, _ in scored] + broken, merits, weights, seed)
+
+    def _summary(self, trial: Trial) -> tuple[dict[str, float], Curve | None]:
+        if trial.number not in self._seen:
+            curve = Curve.of(trial, self.ranking, self._stops)
+            self._seen[trial.number] = _places(self.space, trial.params), curve
+        return self._seen[trial.number]
+
+    def _merits(self, curves: list[Curve]) -> tuple[Floats, Floats]:
+        """Each trial's forecast less a charge for its time, and how much that can be relied on."""
+        outlook, costs = Outlook(curves, self._stops, len(self._stops) - 1), Costs(curves)
+        seconds = [costs.start + self._stops[-1] * costs.pace(curve) for curve in curves]
+        merits = outlook.ends / (outlook.ends.std() or 1) - _THRIFT * np.log2(seconds)
+        return merits, 1 / (1 + 10 * outlook.spreads**2)
+
+
+def _choose(
+    space: Space, rows: list[dict[str, float]], merits: Floats, weights: Floats, seed: int
+) -> Params:
+    from sklearn import config_context
+    from sklearn.tree import ExtraTreeRegressor
+
+    random = np.random.default_rng(seed)
+    candidates = [
+        space.choose(lambda name: space.domains[name].value_at(random.random()))
+        for _ in range(_CANDIDATES)
+    ]
+    x, state = _features(space, rows), np.random.RandomState(seed)
+    offered = _features(space, [_places(space, candidate) for candidate in candidates])
+    leaf = min(0.1, _LEAF / weights.sum())
+    # Bare trees with no checks, which for so few rows would cost many times the fitting.
+    with config_context(skip_parameter_validation=True):
+        trees = [
+            ExtraTreeRegressor(random_state=state, min_weight_fraction_leaf=leaf)
+            for _ in range(_TREES)
+        ]
+        guesses = [
+            t.fit(x, merits, weights, check_input=False).predict(offered, check_input=False)
+            for t in trees
+        ]
+    return candidates[np.argmax(np.mean(guesses, 0) + _OPTIMISM * np.std(guesses, 0))]
 
 
 def _places(space: Space, params: Params) -> dict[str, float]:
@@ -54,41 +101,6 @@ def _places(space: Space, params: Params) -> dict[str, float]:
     return places
 
 
-class Seen(NamedTuple):
-    """A trial, as the forest sees it. Its gains are -inf if it has no score."""
-
-    places: dict[str, float]
-    first: float
-    best: float
-    epochs: int
-
-    @classmethod
-    def of(cls, space: Space, params: Params, gains: Sequence[float]) -> Self:
-        gains = gains or [-math.inf]
-        return cls(_places(space, params), gains[0], max(gains), len(gains))
-
-
-def choose(space: Space, seen: Sequence[Seen], number: int, seed: int) -> Params:
-    from sklearn import config_context
-    from sklearn.tree import ExtraTreeRegressor
-
-    random = np.random.default_rng(seed)
-    candidates = [
-        space.choose(lambda name: space.domains[name].value_at(random.random()))
-        for _ in range(min(_MOST_CANDIDATES, _CANDIDATES + number // 8))
-    ]
-    x = _features(space, [trial.places for trial in seen])
-    offered = _features(space, [_places(space, candidate) for candidate in candidates])
-    y, state = _targets(_merits(seen)), np.random.RandomState(seed)
-    # Bare trees with no checks, which for so few rows would cost many times the fitting.
-    with config_context(skip_parameter_validation=True):
-        trees = [ExtraTreeRegressor(random_state=state) for _ in range(_TREES)]
-        guesses = [
-            t.fit(x, y, check_input=False).predict(offered, check_input=False) for t in trees
-        ]
-    return candidates[np.argmax(np.mean(guesses, 0) + _OPTIMISM * np.std(guesses, 0))]
-
-
 def _features(space: Space, rows: list[dict[str, float]]) -> NDArray[np.float32]:
     columns: list[NDArray[Any]] = [np.zeros(len(rows))]
     for name, domain in ((n, d) for n, d in space.domains.items() if d.size != 1):
@@ -98,34 +110,3 @@ def _features(space: Space, rows: list[dict[str, float]]) -> NDArray[np.float32]
         else:
             columns.append(column)
     return np.column_stack(columns).astype(np.float32)
-
-
-def _merits(seen: Sequence[Seen]) -> NDArray[np.float64]:
-    """Best gains, but a trial that stalls behind the leader counts as no better than typical.
-
-    Settings that hold a model at chance can start ahead of those that go on to learn.
-    """
-    typical = median([trial.first for trial in seen if trial.first > -math.inf] or [0])
-    lead = max(trial.best for trial in seen)
-
-    def has_stalled(trial: Seen) -> bool:
-        return trial.epochs > 1 and trial.best - trial.first <= _STALLED * (lead - typical)
-
-    return np.array(
-        [min(t.best, typical) if t.best < lead and has_stalled(t) else t.best for t in seen]
-    )
-
-
-def _targets(gains: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Ranks, which no outlier upsets, plus the margin over the median.
-
-    Many trials may sit at chance, and their ranks would hide the few that have begun to learn.
-    """
-    from scipy.stats import rankdata  # scikit-learn has loaded it
-
-    quantiles = ((rankdata(gains) - 0.5) / len(gains)).tolist()
-    finite = np.isfinite(gains)
-    margins = np.zeros(len(gains))
-    margins[finite] = np.maximum(0, gains[finite] - np.median(gains[finite].tolist() or 0))
-    normal = np.array(list(map(NormalDist().inv_cdf, quantiles)))
-    return np.asarray(normal / 2 + margins / (margins.std() or 1))

@@ -44,6 +44,10 @@ class CheckedScheduler(Scheduler):
         with self._calling("admit"):
             self._scheduler.admit(cohort, list(trials))
 
+    def before_new_trial(self, state: StudyState) -> list[Decision]:
+        with self._calling("before_new_trial"):
+            return _checked(self._scheduler.before_new_trial(state), set(state.waiting.items()))
+
     def finish(self, state: StudyState) -> list[Decision]:
         waiting = set(state.waiting.items())
         with self._calling("finish"):

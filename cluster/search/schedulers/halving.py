@@ -53,7 +53,7 @@ class Promotion(PromotesRunnersUp):
         everyone, waiting = self._all[rung], self._waiting[rung]
         insort(everyone, (-gain, trial))
         insort(waiting, (-gain, trial))
-        places, decisions = len(everyone) // self.one_in(rung), []
+        places, decisions = len(everyone) // self.reduction, []
         while places and waiting and waiting[0] <= everyone[places - 1]:
             decisions.append(Decision(waiting.pop(0)[1], rung, True))
         # One so far back is hardly ever reached, and each that waits holds a checkpoint.

@@ -4,6 +4,7 @@ A *rung* is an epoch after which trials are judged, and is given by its position
 A *gain* is the objective's value, negated if lower is better, so that higher always is.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ class StudyState:
     waiting: Mapping[int, int]  # the rung at which each waiting trial is
     running: Collection[int]
     ranking: Ranking
+    seconds_left: float = math.inf  # of `search.time_limit`
 
     def waiting_in_order(self) -> list[Trial]:
         return self.ranking.furthest_first(self.trials[number] for number in self.waiting)
@@ -82,6 +84,10 @@ class Scheduler(ABC):
     def admit(self, cohort: int, trials: Sequence[int]) -> None:  # noqa: B027
         """These trials have been added together. The last cohort may be short."""
 
+    def before_new_trial(self, state: StudyState) -> list[Decision]:
+        """A worker is free and some trials wait. Unless one goes on, it gets a new trial."""
+        return []
+
     def finish(self, state: StudyState) -> list[Decision]:
         """A worker is free, some trials wait, and no new ones will come.
 
@@ -99,11 +105,7 @@ class Scheduler(ABC):
     def survivors(self, trials: int) -> list[float]:
         """How many of `trials` may be expected to pass each rung."""
         counts = []
-        for rung in range(self.rungs):
-            trials //= self.one_in(rung)
+        for _ in range(self.rungs):
+            trials //= self.reduction
             counts.append(max(1.0, trials))
         return counts
-
-    def one_in(self, rung: int) -> int:
-        """One trial in this many passes the rung by its rank."""
-        return self.reduction

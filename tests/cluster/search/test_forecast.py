@@ -1,93 +1,156 @@
-"""The default scheduler's decisions, and what the default sampler makes of a curve."""
+"""The default search, on whole studies of made-up losses."""
 
-import random
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from cluster.config.schema import Search
-from cluster.config.space.conditions import Space
-from cluster.config.space.domains import Range
-from cluster.search.samplers import forest
-from cluster.search.schedulers.forecast import MOST_WAITING, Forecast
-from cluster.search.schedulers.scheduler import rung_epochs
+from cluster.config.schema import Objective
+from cluster.search.forecasting.costs import Costs
+from cluster.search.forecasting.curves import Curve as Summary
+from cluster.search.forecasting.payoff import Prospect
+from cluster.search.schedulers.forecast import MOST_WAITING
+from cluster.store.ranking import Ranking
+from cluster.store.records import Epoch, Trial
 from scripts.simulation.clock import replay
 from scripts.simulation.ours import Ours
 from scripts.simulation.problem import Curve
 from tests.support import KilledError, assert_toy_curves
 
-SEARCH = Search(max_epochs=32)
-POOR = [[0.1]] * 8
+EPOCHS = np.arange(1, 13)
 
 
-def heard(*curves):
-    """The last decision on each trial, when each in turn trains its whole curve."""
-    rules, rungs, last = Forecast(SEARCH), rung_epochs(SEARCH), {}
-    for trial, curve in enumerate(curves):
-        for epoch, gain in enumerate(curve, 1):
-            rules.observe(trial, curve[:epoch])
-            for decision in rules.report(trial, rungs.index(epoch), gain) if epoch in rungs else ():
-                last[decision.trial, rungs[decision.rung]] = decision.continues
-    return last
+def searched(curve_at, workers=2, seed=0, epochs=12, **search):
+    """The trials of a study over x. `curve_at(x)` gives losses, or a Curve with seconds."""
+
+    def train(point):
+        curve = curve_at(point["x"])
+        return curve if isinstance(curve, Curve) else Curve(curve)
+
+    problem = SimpleNamespace(numbers=["x"], choices={}, epochs=epochs, trainer=lambda seed: train)
+    ours = Ours(problem, seed, {"trials": 32, "sampler": "sobol"} | search)
+    replay(ours, workers, 10_000, 0.1, seed)
+    return list(ours.trials.values())
 
 
-def test_the_leader_never_waits_once_a_lead_means_something():
-    assert heard([0.5, 0.6]) == {}
-    assert heard(*POOR, [0.5] * 16).items() >= {((8, epoch), True) for epoch in (1, 2, 4, 8, 16)}
+def lengths(trials):
+    return [len(trial.epochs) for trial in trials]
 
 
-@pytest.mark.parametrize(("score", "continues"), [(0.49, True), (0.4, None)])
-def test_a_trial_just_behind_a_leader_that_has_trained_longer_goes_on(score, continues):
-    assert heard(*POOR, [0.5] * 16, [0.3, score]).get((9, 2)) is continues
+def winner(trials):
+    return Ranking(Objective.model_validate("loss")).best_first(trials)[0]
 
 
-@pytest.mark.parametrize(("curve", "continues"), [([0.2, 0.35], True), ([0.34, 0.35], None)])
-def test_rank_promotes_a_rising_trial_but_not_one_that_cannot_catch_up(curve, continues):
-    leader = [0.3, 0.4, 0.6, 0.8]
-    assert heard(leader, [0.1, 0.1], [0.1, 0.1], curve).get((3, 2)) is continues
+def honest(x):
+    return x + 1 / EPOCHS
 
 
-def test_a_quarter_pass_the_first_rung_and_few_wait():
-    last = heard(*([1 - trial / 100] for trial in range(12)))
-    decisions = [last.get((trial, 1)) for trial in range(12)]
-    assert decisions[:4] == [True, True, True, None]
-    assert decisions.count(None) <= MOST_WAITING
-    assert set(decisions[4:]) == {None, False}
+def misleading(x):
+    """The lower x is, the worse the start and the better the end."""
+    return x + 3 * (1 - x) * np.exp(-EPOCHS / 3)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_the_objectives_units_do_not_matter(seed):
-    dice = random.Random(seed)
-    curves = [[dice.randrange(99) + n for n in range(dice.choice([1, 2, 4, 8]))] for _ in range(60)]
-    decisions = heard(*curves)
-    assert decisions == heard(*([gain / 1024 - 3 for gain in curve] for curve in curves))
-    assert set(decisions.values()) == {True, False}
+@pytest.mark.parametrize("seed", range(4))
+def test_where_early_ranks_hold_most_trials_stop_at_once(seed):
+    trials = searched(honest, seed=seed)
+    assert np.median(lengths(trials)) <= 2
+    assert winner(trials).params["x"] == min(trial.params["x"] for trial in trials)
+    assert winner(trials).status == "completed"
 
 
-def replayed(curves, workers):
-    """How many epochs each curve gets in a whole study. They are losses, taken in this order."""
-    rest = map(Curve, curves)
-    problem = SimpleNamespace(numbers=["x"], choices={}, epochs=len(curves[0]))
-    problem.trainer = lambda seed: lambda point: next(rest)
-    ours = Ours(problem, 0, {"trials": len(curves), "sampler": "random"})
-    replay(ours, workers, 10_000, 0, 0)
-    return list(ours._dispatcher.trials.values())
+@pytest.mark.parametrize("sampler", ["sobol", "forest"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_slow_starter_wins_where_early_ranks_are_reversed(seed, sampler):
+    assert winner(searched(misleading, seed=seed, sampler=sampler)).params["x"] < 0.1
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_a_study_ends_with_a_whole_trial_and_stops_none_that_was_ahead_of_all(seed):
+def test_asha_is_misled_by_the_same_curves():
+    best = [winner(searched(misleading, seed=seed, scheduler="asha")) for seed in range(4)]
+    assert np.mean([trial.params["x"] for trial in best]) > 0.2
+
+
+def test_the_forest_learns_from_where_trials_end():
+    trials = searched(misleading, sampler="forest")
+    assert np.median([trial.params["x"] for trial in trials[16:]]) < 0.2
+
+
+def test_scouts_run_to_a_third_however_badly_they_start():
+    trials = searched(honest, trials=70)
+    assert min(len(trials[number].epochs) for number in (0, 1, 2, 3, 64)) == 4
+
+
+def test_no_trial_is_stopped_while_all_are_at_chance():
+    assert set(lengths(searched(lambda x: np.full(12, 0.9), trials=12))) == {12}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_before_anything_is_learned_does_not_pick_the_winner(seed):
     dice = np.random.default_rng(seed)
-    curves = dice.random((count := dice.integers(2, 12), 1)) + dice.random((count, 1)) / range(
-        1, 10
-    )
+
+    def late(x):
+        return np.where(EPOCHS < 4, 2, x + 1 / EPOCHS) + dice.normal(0, 0.002, 12)
+
+    assert winner(searched(late, seed=seed)).params["x"] < 0.1
+
+
+def test_the_objectives_units_do_not_matter():
+    def whole(x):
+        return np.round(1000 * honest(x))
+
+    assert lengths(searched(whole)) == lengths(searched(lambda x: whole(x) / 1024 - 3))
+
+
+def test_of_equally_good_settings_the_cheap_ones_are_tried():
+    def costly(x):
+        return Curve(1 / EPOCHS, np.full(12, 10.0 if x > 0.5 else 1.0))
+
+    trials = searched(costly, sampler="forest", trials=24)
+    assert np.mean([trial.params["x"] > 0.5 for trial in trials[8:]]) < 0.2
+
+
+def test_a_trial_pays_less_the_longer_it_takes_and_the_further_behind_it_is():
+    def payoff(lead, seconds):
+        return Prospect(lead, np.array([0.3, 0.4]), np.array([seconds, seconds])).payoff(0)
+
+    assert payoff(0, 1) == pytest.approx(0.5 / np.sqrt(2 * np.pi) / 2, rel=0.03)
+    assert payoff(0, 1) == pytest.approx(10 * payoff(0, 10))
+    assert payoff(0, 1) > payoff(-1, 1) > 0
+
+
+def test_the_cost_of_starting_and_of_a_pause_is_told_from_an_epochs():
+    def summary(*epochs):
+        made = [
+            Epoch(metrics={"loss": 1}, seconds=seconds, ended=0, worker="", attempt=attempt)
+            for attempt, seconds in epochs
+        ]
+        trial = Trial(number=0, cohort=0, params={}, epochs=made)
+        return Summary.of(trial, Ranking(Objective.model_validate("loss")), [1, 2, 4, 8])
+
+    unbroken, young = summary(("a", 8), ("a", 2), ("a", 2)), summary(("a", 40))
+    assert Costs([unbroken]).pause == Costs([unbroken]).start == pytest.approx(6)
+    costs = Costs([unbroken, young, summary(("a", 8), ("a", 2), ("b", 5))])
+    assert (costs.pause, costs.pace(young)) == pytest.approx((3, 10), abs=0.1)
+
+
+@pytest.mark.parametrize("limit", [40, 55, 70])
+@pytest.mark.parametrize("seed", range(3))
+def test_under_a_time_limit_the_best_trial_that_began_in_time_finishes(seed, limit):
+    trials = searched(honest, seed=seed, trials=1000, time_limit=limit)
+    in_time = [trial for trial in trials if trial.epochs and trial.epochs[0].ended < limit - 13]
+    assert winner(in_time).status == "completed"
+    assert sum(trial.status == "paused" for trial in trials) <= MOST_WAITING + 3
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_study_ends_with_a_whole_trial_which_is_its_winner(seed):
+    dice = np.random.default_rng(seed)
+    count = int(dice.integers(2, 12))
+    curves = dice.random((count, 1)) + dice.random((count, 1)) / range(1, 10)
     curves[curves[:, -1].argmin(), dice.integers(2, 9) :] = np.nan
-    trials = replayed(curves, dice.integers(1, 4))
-    completed = [trial.number for trial in trials if trial.status == "completed"]
-    assert completed
-    for trial in (trial for trial in trials if trial.status == "stopped"):
-        at = len(trial.epochs) - 1
-        assert curves[trial.number, at] >= curves[completed, at].min()
+    rest = iter(curves)
+    trials = searched(lambda x: next(rest), dice.integers(1, 4), epochs=9, trials=count)
+    assert all(trial.ended for trial in trials)
+    assert winner(trials).status == "completed"
 
 
 @pytest.mark.parametrize("steps", [3, 11, 20, 26])
@@ -100,12 +163,3 @@ def test_a_killed_study_continues_and_trains_no_epoch_twice(quick, steps):
     results = quick.run().results
     assert_toy_curves(results)
     assert (len(results), results[0].epochs, quick.repeats()) == (14, 9, 0)
-
-
-def test_the_forest_prefers_settings_that_learn_to_those_that_start_ahead_and_stall():
-    space = Space({"x": Range(min=0.0, max=1.0)})
-    thirds = [[0.1], [0.5, 0.5], [0.4, 0.48]]
-    curves = {n / 30: thirds[n // 10] for n in range(30)} | {0.01: [0.1], 0.02: [0.1]}
-    trials = [forest.Seen.of(space, {"x": x}, curve) for x, curve in curves.items()]
-    trials.append(forest.Seen.of(space, {"x": 0.99}, [0.4, 0.51]))
-    assert all(forest.choose(space, trials, 40, seed)["x"] > 0.63 for seed in range(5))

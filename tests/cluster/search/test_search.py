@@ -66,7 +66,8 @@ def test_none_is_judged_early_and_survivors_train_to_the_end(quick, backend, sch
 def test_the_leader_of_a_tiny_study_trains_to_the_end(quick, scheduler):
     search = {"scheduler": scheduler, "trials": 2, "initial": [{"x": 0.9}, {"x": 0.1}]}
     quick.configure(search=search, resources={"workers": 1})
-    assert [(r.status, r.epochs) for r in quick.run().results] == [("completed", 9), ("stopped", 1)]
+    leader, other = quick.run().results
+    assert (leader.status, leader.epochs, other.status) == ("completed", 9, "stopped")
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3])

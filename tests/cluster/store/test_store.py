@@ -79,7 +79,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_best_epochs(quick):
     [
         ("asha", 0),
         ("asha_promotion", 2 * halving.MOST_WAITING),
-        ("forecast", 4 * forecast.MOST_WAITING),
+        ("forecast", forecast.MOST_WAITING + 1),
     ],
 )
 def test_only_the_leaders_keep_a_checkpoint_and_any_rank_still_exports(
