@@ -2,7 +2,7 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PYTEST := $(BIN)/python scripts/loopback_only.py $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: quickstart test test-long lint install
+.PHONY: quickstart test test-long test-gpu lint install
 
 quickstart: install
 	$(BIN)/tunefleet run configs/quickstart.yaml
@@ -12,6 +12,9 @@ test: install
 
 test-long: install
 	$(PYTEST) --long -m long
+
+test-gpu: install
+	TEST_GPUS=0 $(PYTEST) tests/gpu
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ from trainables.hardware import thread_limits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+CARDS = os.environ.get("TEST_GPUS")  # for the tests marked gpu; no other sees any
 os.environ.update(thread_limits(1), CUDA_VISIBLE_DEVICES="")
 os.environ["KERAS_BACKEND"] = os.environ.get("TEST_KERAS_BACKEND", "tensorflow")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -28,6 +29,8 @@ def pytest_runtest_setup(item):
             pytest.skip("making several hosts needs root, on Linux")
         if not all(map(shutil.which, ["/usr/sbin/sshd", "ssh", "rsync", "ip", "curl"])):
             pytest.skip("making several hosts needs sshd, ssh, rsync, iproute2 and curl")
+    if item.get_closest_marker("gpu") and not CARDS:
+        pytest.skip("`make test-gpu` runs the tests that need a GPU")
     if item.get_closest_marker("long") and not item.config.getoption("--long"):
         pytest.skip("`make test-long` runs the slowest tests")
 

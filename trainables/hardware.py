@@ -100,6 +100,8 @@ def best_precision(on_gpu: bool) -> str:
         if oldest >= 8:
             return "mixed_bfloat16"
         return ANY_GPU if oldest >= 7 else "float32"
+    if os.environ.get("KERAS_BACKEND", "tensorflow") != "tensorflow":
+        return "float32"  # in bfloat16 on a CPU with AMX, JAX 0.11 predicts wrongly
     cpuinfo = Path("/proc/cpuinfo")
     flags = set(cpuinfo.read_text().split()) if cpuinfo.exists() else set()
     return "mixed_bfloat16" if flags & {"avx512_bf16", "amx_bf16"} else "float32"

@@ -105,6 +105,8 @@ class WorkerContext:
         if os.environ["KERAS_BACKEND"] != "tensorflow":
             if gpus > 1:
                 raise InputError("a trial on several GPUs needs KERAS_BACKEND=tensorflow")
+            if os.environ["KERAS_BACKEND"] == "jax":
+                _require_jax_on_a_gpu()
             return ()
         from trainables.training.devices import claim_gpus
 
@@ -127,6 +129,15 @@ class WorkerContext:
                 (root / name).write_bytes(content)
         self.user_files = [root / name for name in source]
         return self.task.load_code(root, source, self.run.shape)
+
+
+def _require_jax_on_a_gpu() -> None:
+    """Without its CUDA plugin, JAX falls back to the CPU."""
+    if import_module("jax").default_backend() != "gpu":
+        raise InputError(
+            "JAX cannot use the GPU; install it with CUDA, or train on the CPU with "
+            "--set resources.gpus=0"
+        )
 
 
 def _import_keras() -> None:

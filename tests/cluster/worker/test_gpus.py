@@ -13,6 +13,7 @@ from cluster.backends.capacity import Node, gpu_share, slots
 from cluster.config.schema import Resources
 from cluster.study import InputError
 from tests.support import DIGITS, ROOT
+from trainables import hardware
 
 
 @pytest.mark.parametrize(
@@ -74,10 +75,20 @@ def test_a_broken_driver_is_not_taken_for_a_machine_with_no_gpu(four_gpus):
 
 
 @pytest.mark.long
-def test_a_gpu_that_tensorflow_cannot_use_is_an_error(four_gpus):
+@pytest.mark.parametrize("library", ["TensorFlow", "JAX"])
+def test_a_gpu_that_keras_cannot_use_is_an_error(four_gpus, library):
     four_gpus.configure(**DIGITS, model="cnn", space={}, backend="keras_tuner", resources={})
-    assert "TensorFlow cannot use the GPU" in four_gpus.cli("run", "s.yaml", code=1).err
+    refused = four_gpus.cli("run", "s.yaml", code=1, KERAS_BACKEND=library.lower())
+    assert f"{library} cannot use the GPU" in refused.err
     assert four_gpus.results()[0].epochs == 0
+
+
+def test_only_tensorflow_gets_bfloat16_on_a_cpu(monkeypatch, tmp_path):
+    (tmp_path / "cpuinfo").write_text("flags : avx2 amx_bf16")
+    monkeypatch.setattr(hardware, "Path", lambda name: tmp_path / "cpuinfo")
+    for library, precision in (("tensorflow", "mixed_bfloat16"), ("jax", "float32")):
+        monkeypatch.setenv("KERAS_BACKEND", library)
+        assert hardware.best_precision(on_gpu=False) == precision
 
 
 MIRRORED = """
