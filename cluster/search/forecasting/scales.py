@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-_TIE = 0.01  # of the best gain's margin over the median. Gains that are closer share a rank
 
 
 def scaled_scores(gains: Floats) -> Floats:
@@ -17,7 +16,7 @@ def scaled_scores(gains: Floats) -> Floats:
     No outlier upsets ranks. But where most trials sit at chance, ranks hide the few that learn.
     """
     margins = np.maximum(0, gains - np.sort(gains)[len(gains) // 2])
-    quantiles = list(map(NormalDist().inv_cdf, _ranks(gains, _TIE * margins.max()).tolist()))
+    quantiles = list(map(NormalDist().inv_cdf, _ranks(gains).tolist()))
     margins /= margins.max() or 1  # so that squaring cannot overflow
     return np.asarray((quantiles + margins / (margins.std() or 1)) / 2)
 
@@ -26,14 +25,14 @@ def parameter_effects(settings: Sequence[Mapping[str, float]]) -> Floats:
     """Two columns for each parameter that varies: a slope across its values, and a hump."""
     names = sorted(set().union(*settings))
     columns = (np.array([one.get(name, -math.inf) for one in settings]) for name in names)
-    places = [_ranks(column, 0) for column in columns if column.min() < column.max()]
+    places = [_ranks(column) for column in columns if column.min() < column.max()]
     angles = np.pi * np.reshape(places, (len(places), len(settings))).T
     effects = np.hstack([np.cos(angles), 0.7 * np.cos(2 * angles)])
     return np.asarray(effects / math.sqrt(len(places) or 1))
 
 
-def _ranks(values: Floats, tie: float) -> Floats:
-    """Between 0 and 1."""
+def _ranks(values: Floats) -> Floats:
+    """Between 0 and 1. Equal values share one."""
     ordered = np.sort(values)
-    below, up_to = ordered.searchsorted(values - tie), ordered.searchsorted(values + tie, "right")
+    below, up_to = ordered.searchsorted(values), ordered.searchsorted(values, "right")
     return np.asarray((below + up_to) / 2 / len(values))

@@ -46,9 +46,21 @@ class ForestSampler(ModelBasedSampler):
             return {}
         merits, weights = self._merits([curve for _, curve in scored])
         broken = [places for places, curve in seen if not curve]
-        merits = np.append(merits, [merits.min()] * len(broken))
+        merits = np.append(merits, [merits.min() - 1] * len(broken))
         weights = np.append(weights, [weights.mean()] * len(broken))
-        return _choose(self.space, [places for places, _ in scored] + broken, merits, weights, seed)
+        candidates = self._candidates([trial.params for trial in trials], seed)
+        x = _features(self.space, [places for places, _ in scored] + broken)
+        offered = _features(self.space, [_places(self.space, one) for one in candidates])
+        return candidates[np.argmax(_promise(x, merits, weights, offered, seed))]
+
+    def _candidates(self, tried: list[Params], seed: int) -> list[Params]:
+        random, domains = np.random.default_rng(seed), self.space.domains
+        drawn = [
+            self.space.choose(lambda name: domains[name].value_at(random.random()))
+            for _ in range(_CANDIDATES)
+        ]
+        # In a small space the favourite would be a point that has been tried.
+        return [point for point in drawn if point not in tried] or drawn
 
     def _summary(self, trial: Trial) -> tuple[dict[str, float], Curve | None]:
         if trial.number not in self._seen:
@@ -64,19 +76,14 @@ class ForestSampler(ModelBasedSampler):
         return merits, 1 / (1 + 10 * outlook.spreads**2)
 
 
-def _choose(
-    space: Space, rows: list[dict[str, float]], merits: Floats, weights: Floats, seed: int
-) -> Params:
+def _promise(
+    x: NDArray[np.float32], merits: Floats, weights: Floats, offered: NDArray[np.float32], seed: int
+) -> Floats:
+    """An optimistic guess at the merit of each offered point."""
     from sklearn import config_context
     from sklearn.tree import ExtraTreeRegressor
 
-    random = np.random.default_rng(seed)
-    candidates = [
-        space.choose(lambda name: space.domains[name].value_at(random.random()))
-        for _ in range(_CANDIDATES)
-    ]
-    x, state = _features(space, rows), np.random.RandomState(seed)
-    offered = _features(space, [_places(space, candidate) for candidate in candidates])
+    state = np.random.RandomState(seed)
     leaf = min(0.1, _LEAF / weights.sum())
     # Bare trees with no checks, which for so few rows would cost many times the fitting.
     with config_context(skip_parameter_validation=True):
@@ -88,7 +95,7 @@ def _choose(
             t.fit(x, merits, weights, check_input=False).predict(offered, check_input=False)
             for t in trees
         ]
-    return candidates[np.argmax(np.mean(guesses, 0) + _OPTIMISM * np.std(guesses, 0))]
+    return np.asarray(np.mean(guesses, 0) + _OPTIMISM * np.std(guesses, 0))
 
 
 def _places(space: Space, params: Params) -> dict[str, float]:

@@ -9,6 +9,7 @@ from cluster.config.schema import Objective
 from cluster.search.forecasting.costs import Costs
 from cluster.search.forecasting.curves import Curve as Summary
 from cluster.search.forecasting.payoff import Prospect
+from cluster.search.samplers.forest import ForestSampler
 from cluster.search.schedulers.forecast import MOST_WAITING
 from cluster.store.ranking import Ranking
 from cluster.store.records import Epoch, Trial
@@ -98,6 +99,26 @@ def test_the_objectives_units_do_not_matter():
         return np.round(1000 * honest(x))
 
     assert lengths(searched(whole)) == lengths(searched(lambda x: whole(x) / 1024 - 3))
+
+
+def test_trials_are_stopped_where_the_loss_falls_by_orders_of_magnitude():
+    assert sum(lengths(searched(lambda x: (x + 0.1) * 10.0 ** (8 - EPOCHS)))) < 32 * 12 / 2
+
+
+def test_the_forest_avoids_where_trials_diverge_even_if_all_others_tie():
+    trials = searched(lambda x: np.full(12, np.nan if x > 0.5 else 1), sampler="forest")
+    assert sum(trial.status == "diverged" for trial in trials[12:]) <= 2
+
+
+def test_in_a_small_space_the_forest_offers_no_point_that_was_tried(quick, monkeypatch):
+    offers, ask = [], ForestSampler.ask_model
+    monkeypatch.setattr(
+        ForestSampler, "ask_model", lambda *given: offers.append(ask(*given)) or offers[-1]
+    )
+    quick.configure(space={"x": [n / 20 for n in range(20)]}, search={"trials": 14})
+    quick.run()
+    assert len(offers) > 3
+    assert offers == [trial.params for trial in quick.trials()[-len(offers) :]]
 
 
 def test_of_equally_good_settings_the_cheap_ones_are_tried():
