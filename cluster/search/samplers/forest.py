@@ -50,7 +50,7 @@ class ForestSampler(ModelBasedSampler):
         weights = np.append(weights, [weights.mean()] * len(broken))
         candidates = self._candidates([trial.params for trial in trials], seed)
         x = _features(self.space, [places for places, _ in scored] + broken)
-        offered = _features(self.space, [_places(self.space, one) for one in candidates])
+        offered = _features(self.space, _places(self.space, candidates))
         return candidates[np.argmax(_promise(x, merits, weights, offered, seed))]
 
     def _candidates(self, tried: list[Params], seed: int) -> list[Params]:
@@ -65,7 +65,7 @@ class ForestSampler(ModelBasedSampler):
     def _summary(self, trial: Trial) -> tuple[dict[str, float], Curve | None]:
         if trial.number not in self._seen:
             curve = Curve.of(trial, self.ranking, self._stops)
-            self._seen[trial.number] = _places(self.space, trial.params), curve
+            self._seen[trial.number] = _places(self.space, [trial.params])[0], curve
         return self._seen[trial.number]
 
     def _merits(self, curves: list[Curve]) -> tuple[Floats, Floats]:
@@ -98,14 +98,13 @@ def _promise(
     return np.asarray(np.mean(guesses, 0) + _OPTIMISM * np.std(guesses, 0))
 
 
-def _places(space: Space, params: Params) -> dict[str, float]:
-    """Where each searched value lies in its domain, from 0 to 1."""
-    places = {}
-    for name, value in params.items():
-        domain = space.domains.get(name)
-        if domain and domain.size != 1 and domain.holds(value):
-            places[name] = domain.place(value)
-    return places
+def _places(space: Space, points: list[Params]) -> list[dict[str, float]]:
+    """For each point, where each searched value lies in its domain, from 0 to 1."""
+    searched = [(name, domain) for name, domain in space.domains.items() if domain.size != 1]
+    return [
+        {n: d.place(point[n]) for n, d in searched if n in point and d.holds(point[n])}
+        for point in points
+    ]
 
 
 def _features(space: Space, rows: list[dict[str, float]]) -> NDArray[np.float32]:
