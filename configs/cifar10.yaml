@@ -1,4 +1,4 @@
-# A CIFAR-10 search sized for a laptop's CPU. With more hardware, raise the widths and max_epochs.
+# A CIFAR-10 search for CPUs. On a few cores, set search.time_limit. With a GPU, see cifar10_gpu.
 name: cifar10
 data:
   dataset: cifar10
@@ -26,4 +26,4 @@ space:
   test_flip: true  # predictions average an image and its mirror image, in the export too
 search:
   trials: 32
-  max_epochs: 32  # 8 passes. Few trials get that far
+  max_epochs: 32  # 8 passes, for the trials that are not stopped
