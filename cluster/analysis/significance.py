@@ -9,11 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-
-def ranks(values: Sequence[float]) -> NDArray[np.float64]:
-    """Each value's rank, with ties sharing their mean. It is `scipy.stats.rankdata` minus 0.5."""
-    ordered = np.sort(values)
-    return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / 2
+from cluster.search.ranks import ranks
 
 
 def correlation(pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from cluster.analysis.significance import ranks
+from cluster.search.ranks import ranks
 from scripts.simulation.problem import Curve, Trainer
 from trainables.errors import InputError
 

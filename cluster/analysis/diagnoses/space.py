@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from cluster.analysis import ranges
 from cluster.analysis.diagnoses.diagnosis import Diagnosis, TooLittleError, require
 from cluster.analysis.evidence import Axis, Evidence
-from cluster.analysis.significance import correlation, effect_bounds, enrichment, ranks
+from cluster.analysis.significance import correlation, effect_bounds, enrichment
 from cluster.analysis.wording import shown
 from cluster.config.space.domains import Choice, identity
+from cluster.search.ranks import ranks
 from cluster.store.records import Trial
 
 _SIGNIFICANCE = 0.05  # the chance of a false finding in one check, over all parameters

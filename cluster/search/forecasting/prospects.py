@@ -1,7 +1,7 @@
 """Joins forecasts and costs: the prospects of each trial, and of a new one."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -26,6 +26,9 @@ class Prospects:
         hopes = (outlook.ends - outlook.best) / outlook.spreads
         # Each forecast's distance above the best score so far, in standard deviations.
         self.hopes: dict[int, float] = dict(zip(curves, hopes.tolist(), strict=True))
+
+    def most_hopeful_first(self, numbers: Iterable[int]) -> list[int]:
+        return sorted(numbers, key=lambda number: -self.hopes[number])
 
     def of_trial(self, number: int, is_paused: bool, seconds_left: float) -> Prospect:
         curve = self.curves[number]

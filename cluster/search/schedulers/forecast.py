@@ -42,7 +42,7 @@ class Forecast(Scheduler):
         for number in state.waiting:
             if len(prospects.curves) < 2 or self._is_scouting(number, prospects, state):
                 return _decided([number], state, continues=True)
-        queue = sorted(state.waiting, key=lambda number: -prospects.hopes[number])
+        queue = prospects.most_hopeful_first(state.waiting)
         going_rate = prospects.of_new_trial(state.seconds_left).rate() * _UNTRIED
         # One that still has its worker comes first, which spares it a pause.
         arrived = [n for n in queue if state.trials[n].status == "running"]
@@ -55,7 +55,7 @@ class Forecast(Scheduler):
     def finish(self, state: StudyState) -> list[Decision]:
         """A trial with a fair chance goes on. So does any other that would not delay the end."""
         prospects = self._updated(state)
-        queue = sorted(state.waiting, key=lambda number: -prospects.hopes[number])
+        queue = prospects.most_hopeful_first(state.waiting)
         if prospects.hopes[queue[0]] > _FAIR_HOPE:
             return _decided(queue[:1], state, continues=True)
         if not state.running:
