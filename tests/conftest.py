@@ -7,12 +7,12 @@ import pytest
 from hypothesis import settings
 
 from tests.support import InProcess, Project, call_directly
-from trainables.hardware import thread_limits
+from trainables.hardware import kernel_choices, thread_limits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 CARDS = os.environ.get("TEST_GPUS")  # for the tests marked gpu; no other sees any
-os.environ.update(thread_limits(1), CUDA_VISIBLE_DEVICES="")
+os.environ.update(thread_limits(1) | kernel_choices(), CUDA_VISIBLE_DEVICES="")
 os.environ["KERAS_BACKEND"] = os.environ.get("TEST_KERAS_BACKEND", "tensorflow")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import platform
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import psutil
 
 from trainables.errors import InputError
 
+_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 _NO_DEVICES = 6  # an exit code of nvidia-smi
 ANY_GPU = "mixed_float16"  # for GPUs that cannot be seen yet; bfloat16 needs a recent one
 
@@ -41,6 +43,15 @@ def thread_limits(threads: int) -> dict[str, str]:
     """Variables that hold numerical libraries to a trial's share. They are read at import."""
     names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
     return dict.fromkeys(names, str(threads)) | {"TF_NUM_INTEROP_THREADS": "1"}
+
+
+def kernel_choices() -> dict[str, str]:
+    """Variables that pick TensorFlow's fastest CPU kernels, unless the user has set them.
+
+    TensorFlow leaves oneDNN off on a processor without AVX-512, where it is the faster too.
+    """
+    is_wanted = platform.machine() == "x86_64" and _ONEDNN not in os.environ
+    return {_ONEDNN: "1"} if is_wanted else {}
 
 
 def free_memory() -> int:

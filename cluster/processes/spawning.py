@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from cluster.errors import StudyError
+from trainables.hardware import kernel_choices
 
 _DEFAULTS = {
     "KERAS_BACKEND": "tensorflow",
@@ -41,7 +42,7 @@ def new_scratch() -> str:
 def environment(changes: Mapping[str, str]) -> dict[str, str]:
     # keras-tuner would take a role from these, but each child is told its role.
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("KERASTUNER_")}
-    return _DEFAULTS | inherited | dict(changes)
+    return _DEFAULTS | kernel_choices() | inherited | dict(changes)
 
 
 class Spawned:

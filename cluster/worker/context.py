@@ -20,7 +20,7 @@ from cluster.worker.data import study_data
 from cluster.worker.tasks.table import task_of
 from trainables.data.splits import Divided, SearchData
 from trainables.errors import InputError
-from trainables.hardware import Hardware, thread_limits
+from trainables.hardware import Hardware, kernel_choices, thread_limits
 from trainables.protocol import TrialContext
 from trainables.training.repeats import Repeats, seed_of
 from trainables.user_code import describe
@@ -88,7 +88,7 @@ class WorkerContext:
     @cached_property
     def hardware(self) -> Hardware:
         threads, gpus = self.config.resources.cpus, self._job.gpus
-        os.environ.update(thread_limits(threads))
+        os.environ.update(thread_limits(threads) | kernel_choices())
         threadpool_limits(threads)  # NumPy is loaded already
         if not gpus:
             os.environ.update(CUDA_VISIBLE_DEVICES="", PJRT_NPROC=str(threads))  # JAX's threads

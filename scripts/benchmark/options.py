@@ -9,7 +9,7 @@ import click
 from cluster.config.schema import Data
 from cluster.worker.data import load_data
 from scripts.benchmark.contest import NO_GPU, data_option
-from trainables.hardware import Hardware, best_precision, thread_limits
+from trainables.hardware import Hardware, best_precision, kernel_choices, thread_limits
 
 _BASELINE = {"padding": "valid", "width_1": 32, "width": 48, "dense_layers": 3, "units": 100}
 _OPTIONS: list[dict[str, Any]] = [
@@ -42,7 +42,7 @@ _OPTIONS: list[dict[str, Any]] = [
 @click.option("--rounds", default=5, show_default=True)
 @click.option("--only", default="", help="Only the options whose text holds this.")
 def main(data: str, rounds: int, only: str) -> None:
-    os.environ.update(thread_limits(1) | NO_GPU)
+    os.environ.update(thread_limits(1) | kernel_choices() | NO_GPU)
     from trainables.training.classifier import Classifier
     from trainables.training.recipes import BuiltInRecipe
 

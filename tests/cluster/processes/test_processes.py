@@ -1,4 +1,5 @@
 import os
+import platform
 import sys
 from pathlib import Path
 
@@ -87,11 +88,11 @@ def test_leaving_does_not_wait_for_an_import_and_leaves_nothing(tmp_path):
     assert not address.parent.exists()
 
 
-def test_onednn_plans_a_convolutions_gradient_once_and_not_at_every_step():
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is chosen on x86 only")
+def test_onednn_is_on_and_plans_a_convolutions_gradient_once(monkeypatch):
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS")
     lines = []
     ask("train", lines=lines, ONEDNN_VERBOSE="profile")
     gradients = [line for line in lines if ",backward_weights," in line]
-    if not gradients:
-        pytest.skip("TensorFlow does not use oneDNN here")
     assert sum(",exec," in line for line in gradients) == 10
     assert sum(",create:" in line for line in gradients) == 1
