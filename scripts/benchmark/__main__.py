@@ -13,6 +13,7 @@ from scripts.benchmark import (
     overhead,
     patients,
     record,
+    same_score,
     same_time,
     same_work,
     search,
@@ -28,7 +29,7 @@ def main() -> None:
     click.echo(machine())
 
 
-CASES = same_work, same_time, overhead, commands, options, gpu
+CASES = same_work, same_time, same_score, overhead, commands, options, gpu
 REPLAY_CASES = search, slow_starters, workers, record
 DATA_CASES = loading, large_data, patients
 for case in (*CASES, *REPLAY_CASES, *DATA_CASES):

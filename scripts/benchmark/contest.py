@@ -13,8 +13,10 @@ from typing import Any
 
 import click
 
-from cluster import study
-from scripts.measuring import measure
+from cluster.store.directory import Store
+from cluster.store.ranking import Ranking
+from cluster.store.records import Trial
+from scripts.measuring import Measurement, measure
 
 ROOT = Path(__file__).parents[2]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -44,29 +46,42 @@ class Entry:
     test: float
 
 
-def _figure(name: str, output: str) -> float:
+def accuracy(name: str, output: str) -> float:
+    """The last figure that a command printed as `NAME accuracy`."""
     return float(re.findall(rf"{name} accuracy: ([\d.]+)", output)[-1])
 
 
-def stock(script: str, *arguments: str, env: Mapping[str, str] = NO_GPU) -> Entry:
+def run_stock(script: str, *arguments: str, env: Mapping[str, str] = NO_GPU) -> Measurement:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", f"scripts.stock.{script}", *arguments]
-        done = measure(command, Path(folder, "log"), {**os.environ, "PYTHONPATH": str(ROOT), **env})
-    figures = (_figure(name, done.output) for name in ("Mean validation", "Test"))
-    return Entry(done.seconds, done.peak_bytes / 1e9, *figures)
+        return measure(command, Path(folder, "log"), {**os.environ, "PYTHONPATH": str(ROOT), **env})
 
 
-def ours(config: str, settings: Mapping[str, Any], env: Mapping[str, str] = NO_GPU) -> Entry:
+def run_ours(
+    config: Path, settings: Mapping[str, Any], env: Mapping[str, str] = NO_GPU
+) -> tuple[Measurement, list[Trial], Ranking]:
     """Time `tunefleet run`. The cache is empty, so the time includes decoding, as stock's does."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "tunefleet", "run", str(ROOT / f"configs/{config}.yaml")]
+        command = [sys.executable, "-m", "tunefleet", "run", str(config)]
         for key, value in {"storage": folder, "name": "study", **settings}.items():
             command.append(f"--set={key}={value if isinstance(value, str) else json.dumps(value)}")
         cache = {"TUNEFLEET_CACHE": f"{folder}/cache"}
         done = measure(command, Path(folder, "log"), {**os.environ, **env, **cache})
-        scores = [result.score or 0 for result in study.results(f"{folder}/study")]
-    test = _figure("Test", done.output)
-    return Entry(done.seconds, done.peak_bytes / 1e9, statistics.fmean(scores), test)
+        store = Store(f"{folder}/study")
+        run = store.require_run()
+        return done, list(store.trials(run.since).values()), run.ranking
+
+
+def stock(script: str, *arguments: str, env: Mapping[str, str] = NO_GPU) -> Entry:
+    done = run_stock(script, *arguments, env=env)
+    figures = (accuracy(name, done.output) for name in ("Mean validation", "Test"))
+    return Entry(done.seconds, done.peak_bytes / 1e9, *figures)
+
+
+def ours(config: str, settings: Mapping[str, Any], env: Mapping[str, str] = NO_GPU) -> Entry:
+    done, trials, ranking = run_ours(ROOT / f"configs/{config}.yaml", settings, env)
+    validation = statistics.fmean(ranking.score(trial) or 0 for trial in trials)
+    return Entry(done.seconds, done.peak_bytes / 1e9, validation, accuracy("Test", done.output))
 
 
 def spread(values: Sequence[float], form: str) -> str:

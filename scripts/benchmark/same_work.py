@@ -54,12 +54,12 @@ def subset(data: str, images: int, folder: str) -> str:
     return folder
 
 
-def split_alike(ours: str, seed: int, folder: str) -> str:
-    """A copy that ends with our validation images, since stock `fit` holds out the last tenth.
+def split_alike(ours: str, seed: int, folder: str, validation: float = 0.1) -> str:
+    """A copy that ends with our validation images, since stock `fit` holds out the last rows.
 
     Two samples of 5,000 images can differ in difficulty by more than two seeds do.
     """
-    (split,) = load_data(Data(path=ours), seed).folds
+    (split,) = load_data(Data(path=ours, validation=validation), seed).folds
     shutil.copytree(ours, folder, dirs_exist_ok=True)
     order = np.concatenate([split.train.rows, split.validation.rows])
     pq.write_table(pq.read_table(f"{ours}/train.parquet").take(order), f"{folder}/train.parquet")
