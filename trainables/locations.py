@@ -18,6 +18,8 @@ def open_location(location: str) -> tuple[fs.FileSystem, str]:
             raise InputError(f"this locale cannot name {location}; set LC_ALL=C.UTF-8") from None
     # People paste secret keys with slashes and paths with spaces, which a URI must have escaped.
     uri = LOGIN.sub(lambda login: quote(login[0][:-1], safe="%:") + "@", location)
+    if uri.startswith("s3://"):  # with this, a small file takes one request and not three
+        uri += f"{'&' if '?' in uri else '?'}allow_delayed_open=true"
     try:
         filesystem, path = fs.FileSystem.from_uri(quote(uri, safe="%/:?=&@+"))
     except (pa.ArrowException, OSError) as error:

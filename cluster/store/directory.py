@@ -39,6 +39,8 @@ class Store:
         marker = self.files.read("study.json")
         if marker is None:
             return None
+        if not marker:  # a signal cut its upload short, and the next run writes it again
+            return 1
         try:
             found = json.loads(marker)["format"]
         except ValueError, KeyError, TypeError:
@@ -51,7 +53,7 @@ class Store:
         return int(found)
 
     def last_run_number(self) -> int:
-        names = (name.removesuffix(".json") for name in self.files.names("runs"))
+        names = (name.removesuffix(".json") for name in self._records("runs"))
         return max((int(name) for name in names if name.isdecimal()), default=0)
 
     def last_run(self) -> Run | None:
@@ -98,7 +100,7 @@ class Store:
     def trials(self, since: int) -> dict[int, Trial]:
         """Each trial's latest state, by number, unless it dates from before the run `since`."""
         latest: dict[int, str] = {}
-        for number, attempt in _attempts(self.files.names("trials")):
+        for number, attempt in _attempts(self._records("trials")):
             if run_of(attempt) >= since:
                 latest[number] = max(attempt, latest.get(number, ""))
         wanted = sorted(latest.items())
@@ -114,7 +116,7 @@ class Store:
         return self.read_attempt(number, attempt) if attempt and run_of(attempt) >= since else None
 
     def latest_attempt(self, number: int) -> str | None:
-        names = (f"{number}/{name}" for name in self.files.names(f"trials/{number:05}"))
+        names = (f"{number}/{name}" for name in self._records(f"trials/{number:05}"))
         return max((attempt for _, attempt in _attempts(names)), default=None)
 
     def read_attempt(self, number: int, attempt: str) -> Trial:
@@ -129,10 +131,14 @@ class Store:
     def add_trial(self, run: int, trial: Trial) -> None:
         self.write_attempt(_attempt_name(run, 0), trial)
 
+    def _records(self, folder: str) -> list[str]:
+        """A signal could leave the first release's upload empty. Such a record counts as none."""
+        return [name for name, size in self.files.sizes(folder).items() if size]
+
     def _read[R: Record](self, name: str, kind: type[R]) -> R | None:
         def read_once() -> R | None:
             content = self.files.read(name)
-            return None if content is None else kind.model_validate_json(content)
+            return kind.model_validate_json(content) if content else None
 
         # The first try skips tenacity, whose bookkeeping shows when thousands of trials are read.
         with suppress(ValidationError):

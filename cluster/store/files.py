@@ -4,6 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,11 +43,15 @@ class Files:
         def operation() -> None:
             if self.local:
                 return replace_file(self.local / name, content)
-            # An object appears only when its upload ends.
-            with self._fs.open_output_stream(self._path(name), compression=None) as stream:
-                stream.write(content)
+            # A signal raises in the main thread, and pyarrow would then store what it had so far.
+            with ThreadPoolExecutor(1) as uploader:
+                uploader.submit(self._upload, name, content).result()
 
         self._retried("write", name, operation)
+
+    def _upload(self, name: str, content: bytes) -> None:
+        with self._fs.open_output_stream(self._path(name), compression=None) as stream:
+            stream.write(content)
 
     def delete(self, name: str) -> None:
         def operation() -> None:

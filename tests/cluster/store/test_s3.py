@@ -1,4 +1,10 @@
 import json
+import logging
+import os
+import signal
+import time
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -73,3 +79,29 @@ def test_a_table_is_read_from_s3_and_its_shards_reach_a_node(bucket, tmp_path, m
     copy = cache.lookup(cached.fingerprint)
     assert len(list(copy.directory.glob("images-*"))) == 10
     np.testing.assert_array_equal(copy.whole.images[np.arange(20)], pixels)
+
+
+def test_a_signal_during_an_upload_leaves_the_whole_file(bucket):
+    files = Store(f"s3://a:b@bucket/signalled?{bucket[1]}").files
+    s3 = files._fs
+
+    @contextmanager
+    def open_and_signal(*args, **options):
+        with s3.open_output_stream(*args, **options) as stream:
+            time.sleep(0.2)  # until the caller is waiting
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.2)
+            yield stream
+
+    files._fs = SimpleNamespace(open_output_stream=open_and_signal)
+    with pytest.raises(KeyboardInterrupt):
+        files.write("record.json", b"whole")
+    files._fs = s3
+    assert files.read("record.json") == b"whole"
+
+
+def test_a_small_file_is_written_in_one_request(bucket, caplog):
+    files = Store(f"s3://a:b@bucket/counted?{bucket[1]}").files
+    with caplog.at_level(logging.INFO, "werkzeug"):
+        files.write("record.json", b"small")
+    assert len([line for line in caplog.messages if "counted/record.json" in line]) == 1

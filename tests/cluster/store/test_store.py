@@ -211,3 +211,22 @@ def test_a_record_that_arrives_cut_short_is_read_again_and_a_damaged_one_is_name
     max(quick.study.glob("trials/*/*.json")).write_text("{")
     with pytest.raises(StudyError, match=r"trials/00000/\S+ in .* is damaged"):
         quick.results()
+
+
+@pytest.mark.parametrize(
+    "emptied",
+    [
+        "study.json",
+        "runs/0001.pulse.json",
+        "runs/0002.json",
+        "trials/00000/000001-000009-abcdef.json",
+        "trials/00001/000001-000000-abcdef.json",
+    ],
+)
+def test_a_study_with_an_upload_that_was_left_empty_opens_and_continues(quick, emptied):
+    killed_after(quick, 3, **ONE)
+    (quick.study / emptied).parent.mkdir(exist_ok=True)
+    (quick.study / emptied).write_bytes(b"")
+    assert [result.epochs for result in quick.results()] == [3]
+    assert_toy_curves(results := quick.run().results)
+    assert (results[0].status, quick.repeats()) == ("completed", 0)
