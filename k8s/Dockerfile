@@ -18,4 +18,6 @@ RUN useradd --uid 1000 --create-home tunefleet
 USER 1000
 WORKDIR /home/tunefleet
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility RAY_USAGE_STATS_ENABLED=0
+# GKE mounts the driver here.
+ENV PATH=$PATH:/usr/local/nvidia/bin LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 CMD ["tunefleet", "--help"]

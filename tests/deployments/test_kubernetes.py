@@ -92,6 +92,7 @@ def test_every_overlay_passes_a_server_side_dry_run_and_a_typo_does_not(kubectl)
     assert kubectl("apply", "--server-side", "-f", schemas).returncode == 0
     wait_for(lambda: kubectl("get", "rayjobs").returncode == 0)
     dry_run = ["apply", "--dry-run=server", "--warnings-as-errors"]
+    assert kubectl(*dry_run, "-f", ROOT / "k8s/storage/volume/claim.yaml").returncode == 0
     for overlay in OVERLAYS:
         answer = kubectl(*dry_run, "-k", ROOT / "k8s/overlays" / overlay)
         assert answer.returncode == 0, answer.stderr
@@ -110,6 +111,11 @@ def test_every_overlay_passes_a_server_side_dry_run_and_a_typo_does_not(kubectl)
         assert answer.returncode == 0, answer.stderr
         planted = json.loads(json.dumps([*objects.values()]).replace("backoffLimit", "backofLimit"))
         assert "backofLimit" in kubectl(*dry_run, "-f", "-", objects=planted).stderr
+
+
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_deleting_an_overlay_cannot_delete_the_studies(overlay):
+    assert "PersistentVolumeClaim" not in {kind for kind, _ in render(overlay)}
 
 
 def test_the_head_knows_the_size_of_its_worker_group():

@@ -14,6 +14,7 @@ spec:
     authOptions: {mode: token, secretName: tunefleet-token}
     enableInTreeAutoscaling: true
     autoscalerOptions:
+      version: v2 # only then does KubeRay give the pods the restartPolicy that it needs
       idleTimeoutSeconds: 120
       resources:
         requests: {cpu: 500m, memory: 512Mi}

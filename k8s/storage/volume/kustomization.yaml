@@ -1,6 +1,6 @@
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
-resources: [claim.yaml]
+# claim.yaml is applied on its own, so that `kubectl delete -k` leaves the studies.
 configMapGenerator:
   - name: tunefleet-storage
     literals: [STORAGE=/studies]
