@@ -137,3 +137,17 @@ def test_every_worker_gets_work_even_when_trials_are_short(project, backend):
     assert set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     # Ray's dashboard process is the one that asks cloud metadata services.
     assert not any("dashboard/dashboard.py" in command for command in commands)
+
+
+@pytest.mark.long
+def test_ray_lets_idle_workers_go_while_the_last_trial_trains(project):
+    """Tune keeps one spare. An autoscaler can remove the others' nodes."""
+    points = [{"x": n / 10, "seconds": 3 if n else 600} for n in range(4)]
+    space = {"x": {"min": 0.0, "max": 1.0}, "seconds": [3, 600]}
+    search = {"trials": 4, "initial": points, "scheduler": "none", "max_epochs": 3}
+    project.configure(space=space, search=search, resources={"workers": 4})
+    project.start("run", "s.yaml")
+    wait_for(lambda: len({row[0] for row in project.ledger()}) == 4, 60)
+    workers = [psutil.Process(int(row[0].partition("@")[0])) for row in project.ledger()]
+    wait_for(lambda: len(set(filter(is_alive, workers))) <= 2, 60)
+    assert [trial.status for trial in project.trials()] == ["running"] + ["completed"] * 3
