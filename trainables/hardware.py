@@ -3,9 +3,10 @@
 import gc
 import os
 import platform
+import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,7 +80,7 @@ def collect_garbage_rarely() -> None:
 
 
 def visible_gpus(strict: bool = False) -> dict[str, Gpu]:
-    """Each visible NVIDIA GPU, by its id in CUDA_VISIBLE_DEVICES.
+    """Each visible NVIDIA GPU or MIG slice, by its id in CUDA_VISIBLE_DEVICES.
 
     If strict, a broken driver is an error. Otherwise it looks like a machine with no GPU.
     """
@@ -95,13 +96,35 @@ def visible_gpus(strict: bool = False) -> dict[str, Gpu]:
     if answer.returncode != 0:
         return {}
     rows = [line.split(", ") for line in answer.stdout.splitlines()]
-    wanted = [row[0] for row in rows] if visible is None else visible.split(",")
+    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
+    by_default: dict[str, Gpu] = {}  # what is used if CUDA_VISIBLE_DEVICES is not set
+    by_id: dict[str, Gpu] = {}
+    for index, uuid, capability, memory in rows:
+        card = Gpu(float(capability), int(memory) if memory.isdecimal() else 0)
+        slices = _mig_slices(listing.stdout, uuid, card.capability)
+        by_default |= slices or {index: card}
+        # CUDA takes a card that is cut into slices to mean the first of them.
+        by_id |= dict.fromkeys((index, uuid), next(iter(slices.values()), card)) | slices
+    if visible is None:
+        return by_default
     return {
-        name: Gpu(float(capability), int(memory) if memory.isdecimal() else 0)
-        for name in map(str.strip, wanted)
-        for index, uuid, capability, memory in rows
-        if name == index or (name.startswith("GPU-") and uuid.startswith(name))
+        name: gpu
+        for name in map(str.strip, visible.split(","))
+        for known, gpu in by_id.items()
+        if name == known or (name.startswith(("GPU-", "MIG-")) and known.startswith(name))
     }
+
+
+def _mig_slices(listing: str, uuid: str, capability: float) -> dict[str, Gpu]:
+    """Under its card, each has a line such as `MIG 1g.5gb Device 0: (UUID: MIG-c738...)`."""
+    lines = listing.partition(uuid)[2].partition("\nGPU ")[0]
+    found = re.findall(r"MIG \S*?(\d+)gb.*\(UUID: (MIG-\S+)\)", lines)
+    return {name: Gpu(capability, 950 * int(size)) for size, name in found}  # sizes are rounded up
+
+
+def least_mebibytes(gpus: Mapping[str, Gpu]) -> int:
+    """The memory of the smallest; 0 if that is not known."""
+    return min((gpu.mebibytes for gpu in gpus.values()), default=0)
 
 
 def best_precision(on_gpu: bool) -> str:

@@ -6,12 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from trainables.hardware import visible_gpus
+from trainables.hardware import least_mebibytes, visible_gpus
 
 
 def claim_gpus(memory_share: float | None) -> tuple[str, ...]:
     """The usable GPUs' names. With a share, no trial can take the memory of its neighbours."""
-    mebibytes = min((gpu.mebibytes for gpu in visible_gpus().values()), default=0)
+    mebibytes = least_mebibytes(visible_gpus())
     for device in tf.config.list_physical_devices("GPU"):
         if memory_share and mebibytes:
             limit = tf.config.LogicalDeviceConfiguration(int(mebibytes * memory_share))

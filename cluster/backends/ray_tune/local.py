@@ -13,6 +13,7 @@ from cluster.backends.ray_tune import worker_proxy
 from cluster.errors import StudyError
 from cluster.processes import TEMPLATE_VARIABLE
 from cluster.store.records import Run
+from trainables.hardware import visible_gpus
 from trainables.patching import replaced
 
 # Private to Ray. Even with the dashboard and usage statistics off, the first of these starts a
@@ -50,7 +51,7 @@ def start(run: Run) -> None:
         ray.init(
             address="local",
             num_cpus=run.workers * run.config.resources.cpus,
-            num_gpus=None if run.gpus else 0,
+            num_gpus=len(visible_gpus()) if run.gpus else 0,  # Ray would not count MIG slices
             include_dashboard=False,
             log_to_driver=False,
             object_store_memory=80 * 2**20,  # about Ray's least: images do not pass through it

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from cluster.store import proof
 from cluster.store.directory import Store
 from cluster.worker.context import Job
 from trainables.errors import ExplainedError, InputError
-from trainables.hardware import best_precision
+from trainables.hardware import best_precision, least_mebibytes, visible_gpus
 
 _JOINING_SECONDS = 60
 _EMPTY_MINUTES = 30
@@ -78,9 +79,14 @@ def _answer(node: str, answer: Any) -> Any:
         return None
 
 
-def _precisions() -> tuple[str, str]:
+def _hardware() -> tuple[str, str, int]:
+    """The best precision on CPU and on GPU, and the smallest card's memory."""
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # this task was given no GPU, but looks at all
-    return best_precision(on_gpu=False), best_precision(on_gpu=True)
+    return (
+        best_precision(on_gpu=False),
+        best_precision(on_gpu=True),
+        least_mebibytes(visible_gpus()),
+    )
 
 
 def survey(address: str) -> tuple[list[Node], list[tuple[Node, str, str]]]:
@@ -91,11 +97,13 @@ def survey(address: str) -> tuple[list[Node], list[tuple[Node, str, str]]]:
     deadline = time.monotonic() + _JOINING_SECONDS
     while len(_alive()) < expected and time.monotonic() < deadline:
         time.sleep(0.5)
-    asked = [(node, _run_on(node, _precisions)) for node in _alive()]
+    asked = [(node, _run_on(node, _hardware)) for node in _alive()]
     answers = []
     for node, answer in asked:
-        if precisions := _answer(node["NodeManagerHostname"], answer):
-            answers.append((_shape(node["Resources"]), precisions[0], precisions[1]))
+        if hardware := _answer(node["NodeManagerHostname"], answer):
+            on_cpu, on_gpu, mebibytes = hardware
+            shape = replace(_shape(node["Resources"]), gpu_mebibytes=mebibytes)
+            answers.append((shape, on_cpu, on_gpu))
     return autoscaled(), answers
 
 

@@ -52,7 +52,6 @@ def confirm(
     config = changes.relocated(run, overrides)
     changes.require_same_data(run, config, observer)
     launcher = RayClusterLauncher(address) if address else Launcher()
-    shares = launcher.shares(config, run.shape)
     with claim(store), process_pool():
         last = store.last_run()
         trials = store.trials(last.since) if last else {}
@@ -72,7 +71,7 @@ def confirm(
             source=evidence.store.source(run),
             data=run.data,
             findings=run.findings,
-            shares=shares.at_most(total),
+            shares=launcher.shares(config, run.shape, total).at_most(total),
             continues=last,
         )
         heartbeat = last and store.heartbeat(last.number)

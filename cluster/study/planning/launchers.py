@@ -10,7 +10,7 @@ from cluster.backends.keras_tuner import launch as keras_tuner
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.backends.ray_tune import callback_transfer
 from cluster.backends.ray_tune import launch as ray_tune
-from cluster.config.schema import DEFAULT_TRIALS, Config
+from cluster.config.schema import DEFAULT_TRIALS, MOST_TRIALS, Config
 from cluster.processes import Log, with_template
 from cluster.study.planning import machine
 from cluster.study.planning.machine import Shares
@@ -48,8 +48,8 @@ class Launcher:
             )
         callback_transfer.pack(self._callbacks)
 
-    def shares(self, config: Config, shape: DataShape | None) -> Shares:
-        return machine.share_out(config, shape)
+    def shares(self, config: Config, shape: DataShape | None, trials: int = MOST_TRIALS) -> Shares:
+        return machine.share_out(config, shape, trials)
 
     def precision(self, shares: Shares) -> str:
         return best_precision(on_gpu=bool(shares.gpus))
@@ -85,7 +85,7 @@ class ChiefLauncher(Launcher):
         endpoint.require_safe_to_serve()
         self._endpoint, self.note = endpoint, f"waiting for workers on {endpoint.address}"
 
-    def shares(self, config: Config, shape: DataShape | None) -> Shares:
+    def shares(self, config: Config, shape: DataShape | None, trials: int = MOST_TRIALS) -> Shares:
         asked = config.resources
         # Under auto, a chief with a GPU takes its workers to be like itself.
         gpus = float(bool(visible_gpus())) if asked.gpus is None else asked.gpus
@@ -111,14 +111,14 @@ class RayClusterLauncher(Launcher):
     def _survey(self) -> tuple[list[Node], list[tuple[Node, str, str]]]:
         return ray_tune.survey(self._address)
 
-    def shares(self, config: Config, shape: DataShape | None) -> Shares:
+    def shares(self, config: Config, shape: DataShape | None, trials: int = MOST_TRIALS) -> Shares:
         if config.backend != "ray":
             raise InputError("backend: --address is for ray; keras_tuner has `chief` and `worker`")
         promised, live = self._survey[0], [node for node, *_ in self._survey[1]]
         cpus = config.resources.cpus
-        gpus = capacity.gpu_share(
-            config.resources, live + promised, machine.is_small(config, shape)
-        )
+        cards = max(map(capacity.cards, (live, promised)))
+        packed = machine.most_packed(config, shape, trials, cards)
+        gpus = capacity.gpu_share(config.resources, live + promised, packed)
         if not capacity.slots(live, cpus, gpus):
             self.note = (
                 f"waiting for the autoscaler to start a node with {cpus} CPUs and {gpus:g} GPUs"

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 
-from cluster.backends.capacity import Node, gpu_share
-from cluster.config.schema import Config
+from cluster.backends.capacity import Node, gpu_share, packing
+from cluster.config.schema import MOST_TRIALS, Config
 from cluster.worker.tasks.table import task_of
 from trainables.data.images import DataShape
 from trainables.errors import InputError
-from trainables.hardware import free_memory, thread_limits, visible_gpus
+from trainables.hardware import free_memory, least_mebibytes, thread_limits, visible_gpus
 
 _WORKER_BYTES = 1.2e9  # TensorFlow with a small CNN
 _SMALL_PIXELS = 64 * 64
@@ -25,7 +25,9 @@ class Shares:
         return replace(self, workers=min(self.workers, workers))
 
     def environment(self) -> dict[str, str]:
-        return thread_limits(self.cpus) | ({} if self.gpus else {"CUDA_VISIBLE_DEVICES": ""})
+        return thread_limits(self.cpus) | {
+            "CUDA_VISIBLE_DEVICES": ",".join(self.devices if self.gpus else ())
+        }
 
     def slots(self) -> list[dict[str, str]]:
         """An environment for each worker, pinned to its GPUs."""
@@ -53,16 +55,20 @@ def is_small(config: Config, shape: DataShape | None) -> bool:
     return task_of(config).built_in is not None and small
 
 
-def share_out(config: Config, shape: DataShape | None) -> Shares:
+def most_packed(config: Config, shape: DataShape | None, trials: int, cards: int) -> int:
+    return packing(config.resources, trials, cards) if is_small(config, shape) else 1
+
+
+def share_out(config: Config, shape: DataShape | None, trials: int = MOST_TRIALS) -> Shares:
     asked = config.resources
-    devices = () if asked.gpus == 0 else tuple(visible_gpus(strict=True))
-    node = Node(cores(), len(devices))
-    gpus = gpu_share(asked, [node], is_small(config, shape))
+    found = {} if asked.gpus == 0 else visible_gpus(strict=True)
+    node = Node(cores(), len(found), gpu_mebibytes=least_mebibytes(found))
+    gpus = gpu_share(asked, [node], most_packed(config, shape, trials, node.gpus))
     # More workers than cores is only slow, but more than the GPUs hold runs out of memory.
-    if gpus and asked.workers and asked.workers > (room := Node(10**9, node.gpus).slots(1, gpus)):
+    if gpus and min(asked.workers or 0, trials) > (room := Node(10**9, node.gpus).slots(1, gpus)):
         raise InputError(
             f"resources.workers is {asked.workers}, but the GPUs have room for {room}; "
             "lower resources.gpus to share each card"
         )
     workers = asked.workers or min(node.slots(asked.cpus, gpus), memory_slots())
-    return Shares(workers, asked.cpus, gpus, devices)
+    return Shares(workers, asked.cpus, gpus, tuple(found))

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -63,6 +64,8 @@ class Plan:
 @contextmanager
 def reading(source: ConfigSource, overrides: Mapping[str, Any] | None) -> Iterator[Config]:
     """Gives the config, and puts its name on any error in the block."""
+    if sys.platform == "win32":
+        raise InputError("tunefleet does not run on Windows itself; run it under WSL 2")
     with builtin.errors_prefixed("config" if isinstance(source, Mapping) else str(source)):
         yield loading.load(source if isinstance(source, Mapping) else Path(source), overrides or {})
 
@@ -105,10 +108,9 @@ def make_plan(config: Config, launcher: Launcher, observer: Observer, download: 
             data = data_plan.summary(config, None, working, fetches)
     config = data_plan.with_objective(config, data, last)
     task = task_of(config)
-    shares = launcher.shares(config, data.shape if data else None)
-    findings = _findings(task, last, data, launcher.precision(shares), working)
-    if findings.array_bytes and not (config.resources.workers or launcher.is_remote):
-        shares = shares.at_most(machine.memory_slots(findings.array_bytes))
+    shape = data.shape if data else None
+    precision = launcher.precision(launcher.shares(config, shape))
+    findings = _findings(task, last, data, precision, working)
     if findings.traits.objective_at_end and config.search.scheduler != "none":
         _require_no_scheduler(config, observer)
     config = changes.with_findings(config, findings)
@@ -123,6 +125,9 @@ def make_plan(config: Config, launcher: Launcher, observer: Observer, download: 
     trials = _trial_cap(task, space, findings)
     if last and last.config.search == config.search:
         trials = max(trials, last.trials)  # an earlier tunefleet's grid may have had more points
+    shares = launcher.shares(config, shape, trials)  # few trials are spread over the GPUs
+    if findings.array_bytes and not (config.resources.workers or launcher.is_remote):
+        shares = shares.at_most(machine.memory_slots(findings.array_bytes))
     of_data = dict.fromkeys(data_plan.warnings(config, data))
     for message in [*of_data, *_warnings(config, trials), *findings.warnings]:
         observer.warn(message)

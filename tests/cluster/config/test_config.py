@@ -1,5 +1,6 @@
 import codecs
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -184,3 +185,10 @@ def test_init_keeps_a_file_that_the_user_has_edited(project):
 
 def test_the_parameter_page_is_current():
     assert (ROOT / "docs/parameters.md").read_text() == page()
+
+
+def test_windows_is_refused_with_the_remedy(project, monkeypatch):
+    project.configure()
+    monkeypatch.setattr("cluster.study.planning.plan.sys", SimpleNamespace(platform="win32"))
+    with pytest.raises(InputError, match="WSL"):
+        study.check("s.yaml")

@@ -12,6 +12,7 @@ from cluster import study
 from cluster.backends.capacity import Node, gpu_share, slots
 from cluster.config.schema import Resources
 from cluster.study import InputError
+from cluster.study.planning import machine
 from tests.support import DIGITS, ROOT
 from trainables import hardware
 
@@ -29,24 +30,89 @@ from trainables import hardware
 def test_auto_uses_every_gpu_and_packs_small_models_as_far_as_cores_allow(
     nodes, small, share, trials
 ):
-    assert gpu_share(Resources(), nodes, small) == share
+    assert gpu_share(Resources(), nodes, 99 if small else 1) == share
     assert slots(nodes, 1, share) == trials
 
 
 def test_a_trial_cannot_span_nodes_nor_a_fraction_span_cards():
     assert Node(16, 2).slots(1, 0.4) == 4
     with pytest.raises(InputError, match="on one machine"):
-        gpu_share(Resources(gpus=4), [Node(16, 2, count=8)], True)
+        gpu_share(Resources(gpus=4), [Node(16, 2, count=8)], 99)
 
 
-@pytest.fixture
-def four_gpus(project, monkeypatch):
-    rows = "".join(f"{n}, GPU-{n}abc, 8.6, 24000\\n" for n in range(4))
-    (script := project.folder / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{rows}'\n")
+def pretend_cards(project, monkeypatch, count, mebibytes=24000, listing=""):
+    rows = "".join(f"{n}, GPU-{n}abc, 8.6, {mebibytes}\\n" for n in range(count))
+    text = f"#!/bin/sh\nif [ $1 = -L ]; then printf '{listing}'; else printf '{rows}'; fi\n"
+    (script := project.folder / "nvidia-smi").write_text(text)
     script.chmod(0o755)
     monkeypatch.setenv("PATH", f"{project.folder}:{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     return project
+
+
+@pytest.fixture
+def four_gpus(project, monkeypatch):
+    return pretend_cards(project, monkeypatch, 4)
+
+
+def planned(project, monkeypatch, trials):
+    monkeypatch.setattr(machine, "cores", lambda: 64)
+    monkeypatch.setattr(machine, "memory_slots", lambda: 64)
+    space = {"dropout": {"min": 0, "max": 0.5}}
+    project.configure(**DIGITS, model="cnn", space=space, search={"trials": trials}, resources={})
+    return study.check("s.yaml").shares
+
+
+@pytest.mark.parametrize(
+    ("cards", "mebibytes", "trials", "share"),
+    [
+        (8, 24000, 8, 1),
+        (8, 24000, 12, 1),
+        (8, 24000, 16, 0.5),
+        (8, 24000, 64, 0.25),
+        (1, 4096, 64, 1),
+        (1, 8192, 64, 0.5),
+    ],
+)
+def test_trials_are_spread_before_they_are_packed_as_far_as_memory_allows(
+    project, monkeypatch, cards, mebibytes, trials, share
+):
+    shares = planned(pretend_cards(project, monkeypatch, cards, mebibytes), monkeypatch, trials)
+    assert shares.gpus == share
+    assert len({slot["CUDA_VISIBLE_DEVICES"] for slot in shares.slots()}) == cards
+
+
+MIG = """GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-0abc)
+  MIG 1g.5gb      Device  0: (UUID: MIG-aa-1)
+  MIG 3g.20gb     Device  1: (UUID: MIG-bb-2)
+GPU 1: NVIDIA A100-SXM4-40GB (UUID: GPU-1abc)
+"""
+
+
+@pytest.mark.parametrize(
+    ("visible", "used", "share"),
+    [
+        (None, {"MIG-aa-1", "MIG-bb-2", "1"}, 1),
+        ("MIG-bb-2", {"MIG-bb-2"}, 0.25),
+        ("0", {"0"}, 1),
+        ("1", {"1"}, 0.25),
+    ],
+)
+def test_a_mig_slice_is_a_card_with_its_own_memory(project, monkeypatch, visible, used, share):
+    pretend_cards(project, monkeypatch, 2, 40960, MIG)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    shares = planned(project, monkeypatch, 64)
+    assert ({slot["CUDA_VISIBLE_DEVICES"] for slot in shares.slots()}, shares.gpus) == (used, share)
+
+
+@pytest.mark.long
+def test_a_local_ray_gives_each_mig_slice_a_trial(project, monkeypatch):
+    pretend_cards(project, monkeypatch, 1, 40960, MIG)
+    space = {"x": {"min": 0.0, "max": 1.0}, "seconds": 1}
+    project.configure(space=space, search={"trials": 2, "scheduler": "none"})
+    project.cli("run", "s.yaml")
+    assert {row[0].partition("/")[2] for row in project.ledger()} == {"MIG-aa-1", "MIG-bb-2"}
 
 
 @pytest.mark.parametrize(
