@@ -81,7 +81,9 @@ def test_a_table_is_read_from_s3_and_its_shards_reach_a_node(bucket, tmp_path, m
     np.testing.assert_array_equal(copy.whole.images[np.arange(20)], pixels)
 
 
-def test_a_signal_during_an_upload_leaves_the_whole_file(bucket):
+def test_a_signal_during_an_upload_leaves_the_whole_file(bucket, request):
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGUSR1, before))
     files = Store(f"s3://a:b@bucket/signalled?{bucket[1]}").files
     s3 = files._fs
 
@@ -89,7 +91,7 @@ def test_a_signal_during_an_upload_leaves_the_whole_file(bucket):
     def open_and_signal(*args, **options):
         with s3.open_output_stream(*args, **options) as stream:
             time.sleep(0.2)  # until the caller is waiting
-            os.kill(os.getpid(), signal.SIGINT)
+            os.kill(os.getpid(), signal.SIGUSR1)
             time.sleep(0.2)
             yield stream
 
