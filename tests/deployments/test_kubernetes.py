@@ -16,6 +16,7 @@ from tests.support import ROOT, free_port, wait_for
 
 TOOLS = ("kubectl", "kube-apiserver", "etcd", "openssl")
 OVERLAYS = sorted(path.name for path in (ROOT / "k8s/overlays").iterdir())
+CLAIM = ROOT / "k8s/storage/volume/claim.yaml"
 pytestmark = [
     pytest.mark.long,
     pytest.mark.skipif(not all(map(shutil.which, TOOLS)), reason=f"needs {', '.join(TOOLS)}"),
@@ -92,7 +93,7 @@ def test_every_overlay_passes_a_server_side_dry_run_and_a_typo_does_not(kubectl)
     assert kubectl("apply", "--server-side", "-f", schemas).returncode == 0
     wait_for(lambda: kubectl("get", "rayjobs").returncode == 0)
     dry_run = ["apply", "--dry-run=server", "--warnings-as-errors"]
-    assert kubectl(*dry_run, "-f", ROOT / "k8s/storage/volume/claim.yaml").returncode == 0
+    assert kubectl(*dry_run, "-f", CLAIM).returncode == 0
     for overlay in OVERLAYS:
         answer = kubectl(*dry_run, "-k", ROOT / "k8s/overlays" / overlay)
         assert answer.returncode == 0, answer.stderr
@@ -150,7 +151,7 @@ def as_process(objects, pod, folder):
     for mount in container["volumeMounts"]:
         volume = volumes[mount["name"]]
         claim = volume.get("persistentVolumeClaim", {}).get("claimName")
-        shared = ("PersistentVolumeClaim", claim) in objects or "configMap" in volume
+        shared = claim == YAML(typ="safe").load(CLAIM)["metadata"]["name"] or "configMap" in volume
         places[mount["mountPath"]] = place = (
             folder / mount["name"] if shared else Path(HOME, mount["name"])
         )
