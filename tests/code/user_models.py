@@ -26,7 +26,9 @@ def compiled(model, loss=SPARSE, metrics=("accuracy",), optimizer=None, **option
 
 def convolutions(hp):
     body = [layers.Conv2D(8, 3), layers.Conv2D(8, 2, activation="relu"), layers.MaxPooling2D()]
-    return compiled(network(keras.Input((8, 8, 1)), *body, layers.BatchNormalization(momentum=0.8)))
+    model = network(keras.Input((8, 8, 1)), *body, layers.BatchNormalization(momentum=0.8))
+    # Rounding can turn a near tie in the pooling, and Adam would blow that up within an epoch.
+    return compiled(model, optimizer=keras.optimizers.SGD(0.01))
 
 
 def rescales(hp):

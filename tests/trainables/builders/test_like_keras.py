@@ -25,9 +25,7 @@ EPOCHS = 5
 RAW, ONE_HOT, BINARY = {"divisor": 1}, {"labels": "one_hot"}, {"labels": "binary"}
 RETRAINS, SPLITS = {"retrains": True}, {"own_validation": True}
 KINDS = {
-    # The shortcuts change rounding, and this model amplifies it: in plain Keras, moving the pixels
-    # by their last bit moves its val_loss by up to 15% within five epochs.
-    "convolutions": {"compared_epochs": 1},
+    "convolutions": {},
     "rescales": RAW,
     "preprocesses": RAW,
     "scales_in_a_lambda": RAW,
@@ -143,8 +141,7 @@ def test_the_curve_is_keras_own_paused_or_not_and_the_export_has_its_score(
             with suppress(KilledError):
                 (paused,) = quick.run().results
     assert len(straight.history) == len(expected) == kind.get("epochs", EPOCHS)
-    compared = slice(kind.get("compared_epochs"))
-    for ours, theirs in zip(straight.history[compared], expected[compared], strict=True):
+    for ours, theirs in zip(straight.history, expected, strict=True):
         # Keras weighs the batches in each head's own loss by whether their size was traced.
         theirs = {k: v for k, v in theirs.items() if k not in ("val_main_loss", "val_side_loss")}
         assert {metric: ours[metric] for metric in theirs} == pytest.approx(theirs, rel=2e-3)
