@@ -44,6 +44,7 @@ class Entry:
     gigabytes: float
     validation: float  # the mean over the trials
     test: float
+    trials: str = ""  # how many of ours trained, and finished
 
 
 def accuracy(name: str, output: str) -> float:
@@ -80,8 +81,11 @@ def stock(script: str, *arguments: str, env: Mapping[str, str] = NO_GPU) -> Entr
 
 def ours(config: str, settings: Mapping[str, Any], env: Mapping[str, str] = NO_GPU) -> Entry:
     done, trials, ranking = run_ours(ROOT / f"configs/{config}.yaml", settings, env)
-    validation = statistics.fmean(ranking.score(trial) or 0 for trial in trials)
-    return Entry(done.seconds, done.peak_bytes / 1e9, validation, accuracy("Test", done.output))
+    begun = [trial for trial in trials if trial.epochs]
+    validation = statistics.fmean(ranking.score(trial) or 0 for trial in begun)
+    finished = sum(trial.status == "completed" for trial in begun)
+    test, counts = accuracy("Test", done.output), f", {len(begun)} trials, {finished} finished"
+    return Entry(done.seconds, done.peak_bytes / 1e9, validation, test, counts)
 
 
 def spread(values: Sequence[float], form: str) -> str:
@@ -98,6 +102,7 @@ def line(name: str, entries: Sequence[Entry]) -> str:
         f"mean validation {spread([e.validation for e in entries], '.1%')}, "
         f"test {spread([e.test for e in entries], '.2%')}, "
         f"{max(e.gigabytes for e in entries):.1f} GB"
+        f"{entries[0].trials if len(entries) == 1 else ''}"
     )
 
 
