@@ -75,8 +75,8 @@ def run_ours(
 
 def stock(script: str, *arguments: str, env: Mapping[str, str] = NO_GPU) -> Entry:
     done = run_stock(script, *arguments, env=env)
-    figures = (accuracy(name, done.output) for name in ("Mean validation", "Test"))
-    return Entry(done.seconds, done.peak_bytes / 1e9, *figures)
+    validation, test = (accuracy(name, done.output) for name in ("Mean validation", "Test"))
+    return Entry(done.seconds, done.peak_bytes / 1e9, validation, test)
 
 
 def ours(config: str, settings: Mapping[str, Any], env: Mapping[str, str] = NO_GPU) -> Entry:
