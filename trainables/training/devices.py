@@ -27,6 +27,19 @@ def mirrored(devices: tuple[str, ...]) -> AbstractContextManager[Any]:
     return scope
 
 
+def share_overflows(optimizer: Any) -> None:
+    """In float16, Keras skips a step only if the first replica's gradients have overflowed."""
+    if not hasattr(optimizer, "check_finite") or "check_finite" in vars(optimizer):
+        return
+    on_this_replica = optimizer.check_finite
+
+    def on_every_replica(gradients: Any) -> Any:
+        overflowed = 1 - tf.cast(on_this_replica(gradients), tf.float32)
+        return tf.equal(tf.distribute.get_replica_context().all_reduce("SUM", overflowed), 0)
+
+    optimizer.check_finite = on_every_replica
+
+
 @cache
 def _strategy(devices: tuple[str, ...]) -> Any:
     """One for the process: a second cannot nest in the first, and would reuse its collectives."""

@@ -106,6 +106,10 @@ class Engine:
         if optimizer and not optimizer.built:  # a checkpoint may load before a step
             with self.scope():
                 optimizer.build(self.trainer.trainable_variables)
+        if self._hardware.mirrored_devices:
+            from trainables.training.devices import share_overflows
+
+            share_overflows(optimizer)
         if self._is_tunable and not (self._hardware.gpus or self.trainer.jit_compile):
             from trainables.fast_path.fusing import fuse
 

@@ -238,6 +238,8 @@ def plan(checked: Plan) -> str:
     if config.trainings > 1:
         rows.append(("trainings", f"{config.trainings} for each trial"))
     rows.append(("workers", f"{shares.workers} on {config.backend}, each with {each}"))
+    if shares.gpus > 1 and checked.task.is_keras_model and config.fast_path:
+        rows.append(("mirroring", "a step for each call, and images are sent batch by batch"))
     if search.time_limit:
         rows.append(("time limit", f"{search.time_limit:g} s"))
     rows.append(

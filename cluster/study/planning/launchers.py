@@ -91,6 +91,10 @@ class ChiefLauncher(Launcher):
         gpus = float(bool(visible_gpus())) if asked.gpus is None else asked.gpus
         return Shares(asked.workers or 1, asked.cpus, gpus)
 
+    def precision(self, shares: Shares) -> str:
+        """The chief's processor tells nothing of the workers, which may even have GPUs."""
+        return super().precision(shares) if shares.gpus else "float32"
+
     def launch(self, job: Job, config: Config, shares: Shares, log: Log) -> Running:
         return keras_tuner.launch_chief(job, self._endpoint, shares.environment(), log)
 

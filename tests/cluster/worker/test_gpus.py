@@ -10,9 +10,10 @@ from ruamel.yaml import YAML
 
 from cluster import study
 from cluster.backends.capacity import Node, gpu_share, slots
+from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.config.schema import Resources
 from cluster.study import InputError
-from cluster.study.planning import machine
+from cluster.study.planning import launchers, machine
 from tests.support import DIGITS, ROOT
 from trainables import hardware
 
@@ -250,3 +251,32 @@ def test_the_device_path_trains_and_shares_steps_under_jax():
     env = os.environ | {"TEST_KERAS_BACKEND": "jax"}
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     assert "2 passed" in done.stdout, done.stdout[-3000:]
+
+
+OVERFLOW = """
+import keras, tensorflow as tf
+cpu = tf.config.list_physical_devices("CPU")[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+from trainables.training import devices
+
+with devices.mirrored(("CPU:0", "CPU:1")):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, dtype="mixed_float16")])
+    model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), 16.0), "mse")
+    model.optimizer.build(model.trainable_variables)
+devices.share_overflows(model.optimizer)
+before = model.get_weights()[0]
+model.fit(tf.constant([[1.0], [6e4]]), tf.constant([[0.0], [-6e4]]), shuffle=False, verbose=0)
+print((model.get_weights()[0] == before).all(), float(model.optimizer.dynamic_scale.numpy()))
+"""
+
+
+@pytest.mark.long
+def test_an_overflow_on_the_second_mirror_skips_the_step():
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    assert subprocess.check_output([sys.executable, "-c", OVERFLOW], env=env) == b"True 8.0\n"
+
+
+def test_a_chief_without_a_gpu_does_not_guess_from_its_own_processor(monkeypatch):
+    monkeypatch.setattr(launchers, "best_precision", lambda on_gpu: "mixed_bfloat16")
+    chief = launchers.ChiefLauncher(Endpoint("127.0.0.1", 8000, None))
+    assert chief.precision(machine.Shares(1, 1, gpus=0)) == "float32"
