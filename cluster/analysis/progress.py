@@ -74,7 +74,11 @@ class ProgressReader:
             if trial.status == "running"
         ]
         workers = max(self._run.workers, len(certain))  # a chief does not know how many it has
-        per_worker = max(min(planned, possible), sum(certain) + unstarted) / workers
-        left = max([per_worker, *certain]) * sum(seconds) / len(seconds)
-        limit = search.time_limit
-        return min(left, max(0, limit - seconds_spent(trials))) if limit else left
+        # Where fewer trials are stopped than planned, those so far are the better guide.
+        as_so_far = unstarted * len(seconds) / len(trials)
+        per_worker = max(min(planned, possible), sum(certain) + as_so_far) / workers
+        spent = seconds_spent(trials)
+        # Short epochs take less time than their checkpoints and decisions do.
+        each = max(sum(seconds), spent * min(workers, len(trials))) / len(seconds)
+        left = max([per_worker, *certain]) * each
+        return min(left, max(0, search.time_limit - spent)) if search.time_limit else left

@@ -1,6 +1,5 @@
 """Joins the dispatcher to the store. Both backends ask this what to train."""
 
-import time
 from collections.abc import Mapping
 
 from cluster.backends import user_classes
@@ -11,6 +10,7 @@ from cluster.search.samplers.proposer import Proposer
 from cluster.search.schedulers.scheduler import Scheduler
 from cluster.search.schedulers.table import SCHEDULERS
 from cluster.store import checkpoints
+from cluster.store.clock import clock
 from cluster.store.directory import Attempt, Store
 from cluster.store.records import Run, Trial
 from cluster.worker.tasks.table import task_of
@@ -33,7 +33,7 @@ class Coordinator:
         proposer = Proposer(run, sampler, task.declares_parameters)
         stored = store.trials(run.since).values()
         self._leaders = checkpoints.leaders(stored, run.config)
-        self._dispatcher = Dispatcher(run, stored, proposer, scheduler, time.monotonic)
+        self._dispatcher = Dispatcher(run, stored, proposer, scheduler, clock().read)
         self._write_changes()
 
     @property

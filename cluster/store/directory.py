@@ -24,8 +24,8 @@ class SupersededError(StudyError):
 
 
 class Store:
-    def __init__(self, location: str) -> None:
-        self.files = Files(location)
+    def __init__(self, location: str, on_outage: Callable[[str], None] | None = None) -> None:
+        self.files = Files(location, on_outage)
 
     def exists(self) -> bool:
         return self._format() is not None

@@ -2,26 +2,34 @@
 
 import os
 import secrets
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pyarrow import fs
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_chain, wait_fixed
 
 from cluster.errors import StudyError
+from cluster.store.outages import Retrier
 from trainables.locations import open_location
-
-_WAITS = (0.1, 0.4, 1.5, 3.0)  # seconds before each retry of a storage error
 
 
 class Files:
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, on_outage: Callable[[str], None] | None = None) -> None:
+        """With `on_outage`, an outage is waited out, and that is told to it."""
         self.location = location
+        self._retrier = Retrier(on_outage)
         self._fs, self.root = open_location(location)
         self.local = Path(self.root) if isinstance(self._fs, fs.LocalFileSystem) else None
+
+    @contextmanager
+    def outlasting(self, on_outage: Callable[[str], None]) -> Iterator[None]:
+        """Wait out outages in this block only, so that cleaning up after Ctrl-C does not."""
+        self._retrier.announce = on_outage
+        try:
+            yield
+        finally:
+            self._retrier.announce = None
 
     def read(self, name: str) -> bytes | None:
         """The content, or None if there is no such file."""
@@ -74,18 +82,8 @@ class Files:
         return f"{self.root}/{name}"
 
     def _retried[T](self, verb: str, name: str, operation: Callable[[], T]) -> T:
-        # The first try skips tenacity, whose bookkeeping takes about as long as a local read.
-        with suppress(OSError):
-            return operation()
-        time.sleep(_WAITS[0])
-        retrying = Retrying(
-            retry=retry_if_exception_type(OSError),
-            wait=wait_chain(*map(wait_fixed, _WAITS[1:])),
-            stop=stop_after_attempt(len(_WAITS)),
-            reraise=True,
-        )
         try:
-            return retrying(operation)
+            return self._retrier.run(operation)
         except OSError as error:
             raise StudyError(
                 f"cannot {verb} {name or 'the files'} in {self.location}: {error.strerror or error}"

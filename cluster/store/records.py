@@ -1,5 +1,6 @@
 """What the store holds about runs, trials and the winner."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -15,6 +16,7 @@ from trainables.data.images import DataShape
 from trainables.data.overlap import Overlap
 
 TrialStatus = Literal["running", "paused", "completed", "stopped", "diverged", "failed"]
+_LONGEST_LULL = 30  # seconds
 IMBALANCE = 3  # the largest class has at least this many times the images of the smallest
 
 
@@ -92,12 +94,23 @@ def run_of(attempt: str) -> int:
 
 
 def seconds_spent(trials: Iterable[Trial]) -> float:
-    """The time that counts against the limit: in each run, from its first epoch to its last."""
-    moments: dict[int, list[float]] = defaultdict(list)
+    """The time that counts against the limit: in each run, from its first epoch to its last.
+
+    A long stretch in which nothing trained is left out. It was a freeze or an outage.
+    """
+    spans: dict[int, list[tuple[float, float]]] = defaultdict(list)
     for trial in trials:
         for epoch in trial.epochs:
-            moments[run_of(epoch.attempt)] += [epoch.ended - epoch.seconds, epoch.ended]
-    return sum(max(times) - min(times) for times in moments.values())
+            spans[run_of(epoch.attempt)].append((epoch.ended - epoch.seconds, epoch.ended))
+    spent = 0.0
+    for of_run in spans.values():
+        counted_to = -math.inf
+        for began, ended in sorted(of_run):
+            if began - counted_to > _LONGEST_LULL:
+                counted_to = began
+            spent += max(0, ended - counted_to)
+            counted_to = max(counted_to, ended)
+    return spent
 
 
 class DataSummary(Record):

@@ -42,9 +42,8 @@ class Job:
 
 class WorkerContext:
     def __init__(self, job: Job) -> None:
-        self.store = Store(job.location)
-        if not self.store.exists():
-            raise proof.unseen(job.location)
+        self.store = Store(job.location, on_outage=print)
+        proof.require_study(self.store)
         self.run = self.store.run(job.run)
         self.config = self.run.config
         self.task = task_of(self.config)

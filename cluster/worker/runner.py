@@ -12,6 +12,7 @@ from typing import Any
 from cluster.errors import StudyError
 from cluster.search.schedulers.scheduler import rung_epochs
 from cluster.store import checkpoints
+from cluster.store.clock import clock
 from cluster.store.directory import Attempt
 from cluster.store.records import Epoch, Trial
 from cluster.worker.context import WorkerContext
@@ -32,6 +33,7 @@ class TrialRunner:
         self._attempt = Attempt(self._store, context.run.number, number)
         self._choices = context.task.choices(context.run, self._attempt.trial)
         self._trainable: Repeats | None = None
+        self.has_raised = False  # then the process may be spoiled, as by a CUDA fault
         self._warning: str | None = None
         self._upload: tuple[Trial, Future[None]] | None = None
         # Still marked running: its worker died, perhaps before reporting an epoch at a rung.
@@ -68,6 +70,7 @@ class TrialRunner:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise StudyError(f"the disk of {self._context.worker} is full") from error
             traceback.print_exc()
+            self.has_raised = True
             self._fail(describe(error, self._context.user_files), traceback.format_exc())
             return
         self._await_upload()
@@ -99,7 +102,7 @@ class TrialRunner:
         return trial.but(status="running", worker=self._context.worker, passed=len(trial.epochs))
 
     def _train(self) -> tuple[Trial, bytes | None]:
-        started, epoch = time.time(), len(self.trial.epochs) + 1
+        started, epoch = clock().read(), len(self.trial.epochs) + 1
         limit = self._config.search.epoch_timeout
         if self._trainable is None:
             with deadline(limit and limit * epoch, self._time_out):  # it may rebuild each epoch
@@ -116,7 +119,7 @@ class TrialRunner:
                 metrics=mean,
                 scored=is_candidate and self._config.objective.metric in mean,
                 each=each if len(each) > 1 else [],
-                seconds=time.time() - started,
+                seconds=clock().read() - started,
                 ended=time.time(),
                 worker=self._context.worker,
                 attempt=self._attempt.name,

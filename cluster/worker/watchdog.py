@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from cluster.store.clock import clock
 from trainables.builders.coroutine import THREAD_NAME
 
 _GRACE_SECONDS = 10
@@ -19,10 +20,20 @@ def deadline(seconds: float | None, record: Callable[[str], None]) -> Iterator[N
     if seconds is None:
         yield
         return
-    watched, decided = threading.get_ident(), threading.Lock()
+    watched, decided, done = threading.get_ident(), threading.Lock(), threading.Event()
+    due = clock().read() + seconds
 
-    def expire() -> None:
-        if decided.acquire(blocking=False):
+    def watch() -> None:
+        while (left := due - clock().read()) > 0:
+            with decided:
+                if done.is_set():
+                    return
+                # This thread cannot run while native code holds the interpreter's lock; that can.
+                faulthandler.dump_traceback_later(left + _GRACE_SECONDS, exit=True, file=2)
+            done.wait(min(left, 1))
+        with decided:
+            if done.is_set():
+                return
             try:
                 fits = [t.ident for t in threading.enumerate() if t.name == THREAD_NAME]
                 frames = (sys._current_frames()[thread] for thread in (watched, *fits) if thread)
@@ -30,14 +41,11 @@ def deadline(seconds: float | None, record: Callable[[str], None]) -> Iterator[N
             finally:
                 os._exit(1)
 
-    timer = threading.Timer(seconds, expire)
-    timer.daemon = True
-    timer.start()
-    # The timer cannot fire while native code holds the interpreter's lock; this can.
     faulthandler.dump_traceback_later(seconds + _GRACE_SECONDS, exit=True, file=2)
+    threading.Thread(target=watch, daemon=True).start()
     try:
         yield
     finally:
-        decided.acquire()
-        timer.cancel()
-        faulthandler.cancel_dump_traceback_later()
+        with decided:
+            done.set()
+            faulthandler.cancel_dump_traceback_later()

@@ -22,6 +22,9 @@ class Toy:
         time.sleep(self.seconds)
         if (folder / "broken").exists():
             raise RuntimeError((folder / "broken").read_text())
+        if self.fault == "spoil" or "TOY_SPOILED" in os.environ:
+            os.environ["TOY_SPOILED"] = "yes"
+            raise RuntimeError("an illegal memory access was encountered")
         if epoch == 2 and self.fault == "raise":
             raise ValueError("as planned")
         if epoch == 2 and self.fault == "memory":

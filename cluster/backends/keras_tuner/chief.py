@@ -9,7 +9,7 @@ from cluster.worker.context import Job
 
 
 def search(job: Job, endpoint: Endpoint) -> None:
-    store = Store(job.location)
+    store = Store(job.location, on_outage=print)
     run = store.run(job.run)
     oracle = LeasingOracle(Coordinator(store, run), store, run)
     server = transport.serve(oracle, endpoint)

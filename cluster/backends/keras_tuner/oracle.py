@@ -5,7 +5,6 @@ keras-tuner's protos reorder parameters and change their types.
 """
 
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,10 +17,12 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 from cluster.backends.coordinator import Coordinator
 from cluster.errors import StudyError
 from cluster.store import proof
+from cluster.store.clock import clock
 from cluster.store.directory import Store
 from cluster.store.records import Run
 
 OBJECTIVE = keras_tuner.Objective("epochs", "max")  # keras-tuner wants one; scores are in the store
+_ALONE_MINUTES = 30
 
 
 @dataclass
@@ -46,23 +47,25 @@ class LeasingOracle(keras_tuner.Oracle):
         self._leases: dict[str, _Lease] = {}
         self._lease_ids = (f"{run.number}-{run.started}-{n}" for n in count())
         self._lock = threading.Lock()
+        self._last_heard = clock().read()
         self.over = threading.Event()
         self.error: Exception | None = None
 
     def create_trial(self, tuner_id: str) -> Trial:
+        self._last_heard = clock().read()
         with self._deciding():
             # A tuner that asks while it holds a lease has been restarted.
             self._revoke([key for key, lease in self._leases.items() if lease.tuner == tuner_id])
             if not self.over.is_set() and (number := self._coordinator.next_trial()) is not None:
                 key = next(self._lease_ids)
-                self._leases[key] = _Lease(number, tuner_id, time.monotonic())
+                self._leases[key] = _Lease(number, tuner_id, clock().read())
                 return _message(key, TrialStatus.RUNNING, trial=number, run=self._run.number)
         return _message("", TrialStatus.STOPPED if self.over.is_set() else TrialStatus.IDLE)
 
     def get_trial(self, trial_id: str) -> Trial:
         """A heartbeat. It takes no lock, so slow storage cannot delay it."""
         if lease := self._leases.get(trial_id):
-            lease.renewed = time.monotonic()
+            lease.renewed = self._last_heard = clock().read()
         return _message(trial_id, TrialStatus.RUNNING if lease else TrialStatus.STOPPED)
 
     def update_trial(self, trial_id: str, metrics: Any, step: int = 0) -> Trial:
@@ -89,8 +92,12 @@ class LeasingOracle(keras_tuner.Oracle):
 
     def expire_leases(self) -> None:
         with self._deciding():
-            oldest = time.monotonic() - self._run.config.search.worker_timeout
+            oldest = clock().read() - self._run.config.search.worker_timeout
             self._revoke([key for key, lease in self._leases.items() if lease.renewed < oldest])
+            if not self._leases and clock().read() - self._last_heard > 60 * _ALONE_MINUTES:
+                raise StudyError(
+                    f"for {_ALONE_MINUTES} minutes no worker has asked for a trial; see their logs"
+                )
 
     def _revoke(self, keys: list[str]) -> None:
         for key in keys:

@@ -1,4 +1,4 @@
-"""keras-tuner's gRPC service, with a token and short time-outs.
+"""keras-tuner's gRPC service, with a token, and pings in place of time-outs.
 
 The servicer, the client and the protos are private to keras-tuner, and only this module uses them.
 Its own `start_server` has no authentication and lingers, and its client waits an hour for a chief.
@@ -19,11 +19,14 @@ from cluster.backends.keras_tuner.endpoint import TOKEN_VARIABLE, Endpoint
 from cluster.errors import StudyError
 
 _HEADER = "tunefleet-token"
-_CALL_SECONDS = 60
 _CHANNEL = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # A call has no deadline, since the chief may be waiting for the storage. Pings show it alive.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 40_000),
+    ("grpc.http2.max_pings_without_data", 0),
 ]
 
 
@@ -53,7 +56,10 @@ def serve(oracle: keras_tuner.Oracle, endpoint: Endpoint) -> Any:
     server = grpc.server(
         ThreadPoolExecutor(20_000),  # made on demand: no heartbeat may queue behind a decision
         interceptors=[_Gate(endpoint.token)] if endpoint.token else [],
-        options=[("grpc.so_reuseport", 0)],  # or two chiefs could share a port unnoticed
+        options=[
+            ("grpc.so_reuseport", 0),  # or two chiefs could share a port unnoticed
+            ("grpc.http2.max_ping_strikes", 0),  # workers ping while they wait
+        ],
     )
     protos.get_service_grpc().add_OracleServicer_to_server(OracleServicer(oracle), server)
     try:
@@ -76,7 +82,7 @@ class _Stub:
         def call(request: Any, **hour_long_wait: Any) -> Any:
             header = [(_HEADER, _proof(self._endpoint.token))]
             try:
-                return getattr(self._stub, method)(request, metadata=header, timeout=_CALL_SECONDS)
+                return getattr(self._stub, method)(request, metadata=header)
             except grpc.RpcError as error:
                 if error.code() == grpc.StatusCode.UNAUTHENTICATED:
                     raise StudyError(

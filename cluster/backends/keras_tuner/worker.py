@@ -22,8 +22,8 @@ from cluster.worker.context import WorkerContext
 from cluster.worker.runner import TrialRunner
 
 
-class _NewRunError(keras_tuner.errors.FatalError):
-    """The chief has begun a run that may have other code than this process has loaded."""
+class _RestartError(keras_tuner.errors.FatalError):
+    """A trial may have spoiled this process, or the chief has begun a run with other code."""
 
 
 class _Tuner(BaseTuner):
@@ -36,9 +36,11 @@ class _Tuner(BaseTuner):
         self.last_answer = time.monotonic()
         self._job = assignment.job
         self._context: WorkerContext | None = None
-        self._backoff = 0.0
+        self._backoff, self._is_spoiled = 0.0, False
 
     def pre_create_trial(self) -> None:
+        if self._is_spoiled:
+            raise _RestartError
         if self._backoff:  # the chief has answered, with nothing to do
             self.last_answer = time.monotonic()
         time.sleep(self._backoff)  # keras-tuner's loop would ask again at full speed
@@ -62,6 +64,7 @@ class _Tuner(BaseTuner):
                     if trial.status != TrialStatus.RUNNING:
                         break
                     runner.step()
+                    self._is_spoiled = runner.has_raised
         except SupersededError:
             pass
         except StudyError as error:
@@ -83,7 +86,7 @@ class _Tuner(BaseTuner):
             self._context = WorkerContext(replace(self._job, run=run))
             proof.offer(self._context.store, self.tuner_id)
         if self._context.run.number != run:
-            raise _NewRunError
+            raise _RestartError
         return self._context
 
     @contextmanager
@@ -108,7 +111,7 @@ def work(assignment: Assignment, name: str) -> bool:
     while True:
         try:
             tuner.search()
-        except _NewRunError:
+        except _RestartError:
             return False
         except ChiefUnreachableError as error:
             if time.monotonic() - tuner.last_answer > wait:

@@ -24,6 +24,8 @@ _LOCAL = {
     "RAY_AUTH_MODE": "token",
     "RAY_LOG_TO_STDERR": "1",  # one log, with nothing left in Ray's files when it is killed
     "RAY_BACKEND_LOG_LEVEL": "warning",
+    "RAY_worker_register_timeout_seconds": "600",  # Ray would kill one that takes a minute to start
+    "RAY_worker_maximum_startup_concurrency": "1000",  # by default, only one for each core
     # Tune's actors have a runtime environment, so they could not use these workers.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",

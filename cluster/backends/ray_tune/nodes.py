@@ -111,7 +111,7 @@ def _offer_proof(location: str, name: str, env: Mapping[str, str]) -> str:
     """Write a file to the study, for the driver to find. Returns the error, or an empty string."""
     os.environ.update(env)
     try:
-        proof.offer(Store(location), name)
+        proof.offer(Store(location, on_outage=print), name)
     except ExplainedError as error:
         return str(error)
     return ""
@@ -122,24 +122,24 @@ class ClusterMonitor:
 
     def __init__(self, job: Job, cpus: int, env: Mapping[str, str]) -> None:
         self._job, self._cpus, self._env = job, cpus, env
-        self._store = Store(job.location)
+        self._store = Store(job.location, on_outage=print)
         self._promised = slots(autoscaled(), cpus, job.gpus)
         self._known: set[str] = set()
         self._pending: dict[Any, str] = {}
-        self._room, self._had_room = 0, time.monotonic()
+        self.live_slots, self._had_room = 0, time.monotonic()
         self._look(timeout=_JOINING_SECONDS)
 
     def room(self) -> int:
         """The trials to keep open. Those beyond the live nodes make an autoscaler add more."""
         if time.monotonic() - self._looked > 1:
             self._look(timeout=0)
-        return max(self._room + 1, self._promised)
+        return max(self.live_slots + 1, self._promised)
 
     def _look(self, timeout: float) -> None:
-        self._room = 0
+        self.live_slots = 0
         for node in _alive():
             room = _shape(node["Resources"]).slots(self._cpus, self._job.gpus)
-            self._room += room
+            self.live_slots += room
             if room and node["NodeID"] not in self._known:
                 self._known.add(node["NodeID"])
                 # The id tells apart nodes that share a host.
@@ -151,7 +151,7 @@ class ClusterMonitor:
             for answer in ready:
                 self._check_proof(self._pending.pop(answer), answer)
         self._looked = time.monotonic()
-        if self._room:
+        if self.live_slots:
             self._had_room = self._looked
         elif self._looked - self._had_room > _EMPTY_MINUTES * 60:
             raise StudyError(

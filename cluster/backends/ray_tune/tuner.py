@@ -5,7 +5,6 @@ pauses becomes several Tune trials of the same name, and Tune never holds a chec
 """
 
 import os
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -30,7 +29,6 @@ from cluster.store.directory import Store
 from cluster.store.records import Run
 from cluster.worker.context import Job
 
-_STARTING_SECONDS = 20
 # Other nodes reach the storage as the driver does. Its profiles and files mean nothing to them.
 _AWS = (
     "ACCESS_KEY_ID",
@@ -81,26 +79,24 @@ class _Searcher(Unsaved, Searcher):
 class _TrialScheduler(Unsaved, FIFOScheduler):
     """Reports each epoch to the coordinator, and has Tune continue or stop as that decides."""
 
-    def __init__(self, coordinator: Coordinator) -> None:
+    def __init__(self, coordinator: Coordinator, free_slots: Callable[[], int]) -> None:
+        """`free_slots` counts those of the live nodes, less one for each open trial."""
         super().__init__()  # type: ignore[no-untyped-call]
-        self._coordinator = coordinator
-        self._pending_since: dict[Trial, float] = {}  # oldest first
+        self._coordinator, self._free_slots = coordinator, free_slots
+        self._pending: list[Trial] = []  # oldest first
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        self._pending_since[trial] = time.monotonic()
+        self._pending.append(trial)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
-        """The trial that gets a free actor, in place of the one that was starting for it.
+        """The trial that gets a free actor. Tune cancels any that was starting for it.
 
-        That is the newest, or with short trials no second actor would ever finish starting. But
-        one that has waited long is waiting for a node, and may be holding up its bracket.
+        Ray gives slots to the oldest trials, so their actors are starting, however long that takes.
+        The free actor goes to the first trial that has no slot, or else to the newest.
         """
-        pending = {t: at for t, at in self._pending_since.items() if t.status == Trial.PENDING}
-        self._pending_since = pending
-        if not pending:
-            return None
-        oldest, newest = next(iter(pending)), next(reversed(pending))
-        return oldest if time.monotonic() - pending[oldest] > _STARTING_SECONDS else newest
+        self._pending = [trial for trial in self._pending if trial.status == Trial.PENDING]
+        without_slot = 1 + max(0, -self._free_slots())  # the free actor holds one itself
+        return self._pending[-without_slot:][0] if self._pending else None
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         with ending_the_search():
@@ -132,7 +128,7 @@ def search(
 
 
 def _search(job: Job, address: str | None, callbacks: list[tune.Callback]) -> None:
-    store = Store(job.location)
+    store = Store(job.location, on_outage=print)
     run = store.run(job.run)
     coordinator = Coordinator(store, run, RAY_SCHEDULERS)
     if not callbacks:
@@ -159,14 +155,17 @@ def _fit(tuner: tune.Tuner) -> None:
         raise StudyError("Ray Tune stopped before the search was over")
 
 
-def _start_ray(job: Job, run: Run, address: str | None, env: dict[str, str]) -> Callable[[], int]:
-    """Returns a function that gives the number of trials to keep open."""
+def _start_ray(
+    job: Job, run: Run, address: str | None, env: dict[str, str]
+) -> tuple[Callable[[], int], Callable[[], int]]:
+    """Returns two functions: for the number of trials to keep open, and the live nodes' slots."""
     if address is None:
         local.start(run)
-        return lambda: run.workers
+        return lambda: run.workers, lambda: run.workers
     nodes.connect(address)
     monitor = nodes.ClusterMonitor(job, run.config.resources.cpus, env)
-    return lambda: min(monitor.room(), run.config.resources.workers or run.trials)
+    most = run.config.resources.workers or run.trials
+    return lambda: min(monitor.room(), most), lambda: monitor.live_slots
 
 
 def _tuner(
@@ -179,7 +178,8 @@ def _tuner(
     directory, scratch = str(Path.cwd()), os.environ["TUNEFLEET_SCRATCH"]
     os.chdir(scratch)  # Ray puts this directory on each worker's import path
     env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-    searcher = _Searcher(coordinator, _start_ray(job, run, address, env))
+    room, live_slots = _start_ray(job, run, address, env)
+    searcher = _Searcher(coordinator, room)
 
     # Not methods, since Tune would deep-copy their object for each trial.
     def name(trial: Trial) -> str:
@@ -193,7 +193,7 @@ def _tuner(
         tune.with_resources(worker, {"cpu": run.config.resources.cpus, "gpu": run.gpus}),
         tune_config=tune.TuneConfig(
             search_alg=searcher,
-            scheduler=_TrialScheduler(coordinator),
+            scheduler=_TrialScheduler(coordinator, lambda: live_slots() - len(searcher.numbers)),
             num_samples=-1,
             reuse_actors=True,
             trial_name_creator=name,

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from ray import tune
+from ray.actor import exit_actor
 
 from cluster.backends.ray_tune.results import PROBLEM, result_of, trial_number
 from cluster.errors import StudyError
@@ -53,4 +54,6 @@ class Worker(tune.Trainable):
             if self._context.config.search.time_limit:
                 return self._runner.trial
         self._runner.step()
+        if self._runner.has_raised:  # Tune starts a new actor, which reports the failure
+            exit_actor()
         return self._runner.trial

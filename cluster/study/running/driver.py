@@ -23,6 +23,7 @@ from cluster.study.planning.launchers import ChiefLauncher, Launcher, RayCluster
 from cluster.study.planning.plan import ConfigSource, Plan, make_plan, reading
 from cluster.study.running.heartbeat import HeartbeatWriter
 from cluster.study.running.outcome import Outcome
+from cluster.study.running.overtime import OverdueError, Overtime
 from cluster.study.running.run_log import RunLog
 from cluster.worker.context import Job
 from cluster.worker.data import study_data
@@ -80,17 +81,28 @@ def _drive(
         store = Store(config.location)
         seen = store.last_run_number()
         plan = make_plan(config, launcher, observer, download=True)
+        # Before the claim too, which needs to write.
+        if outcome := _finished(store, plan, observer):
+            return outcome
         with claim(store):
             # Meanwhile another driver may have come and gone, or scored its first trial.
             if store.last_run_number() != seen or _would_hide_scores(store, plan):
                 plan = make_plan(config, launcher, observer, download=True)
-            last = plan.continues
-            if last and changes.is_settled(store, last, plan.config):
-                outcome = Outcome.of(store, plan, store.trials(last.since))
-                if not outcome.awaits_test:
-                    observer.note(outcome.how_to_extend())
-                    return outcome
-            return Driver(store, plan, launcher, observer).drive()
+            return (
+                _finished(store, plan, observer) or Driver(store, plan, launcher, observer).drive()
+            )
+
+
+def _finished(store: Store, plan: Plan, observer: Observer) -> Outcome | None:
+    """The outcome, if the study has all that the plan asks for."""
+    last = plan.continues
+    if not (last and changes.is_settled(store, last, plan.config)):
+        return None
+    outcome = Outcome.of(store, plan, store.trials(last.since))
+    if outcome.awaits_test:
+        return None
+    observer.note(outcome.how_to_extend())
+    return outcome
 
 
 def _would_hide_scores(store: Store, plan: Plan) -> bool:
@@ -141,16 +153,8 @@ class Driver:
     def drive(self) -> Outcome:
         ending: Literal["finished", "interrupted", "failed"] = "interrupted"
         try:
-            trials = self._search()
-            checkpoints.delete_orphans(self._store, list(trials.values()), self._run.config)
-            images.delete_shared_images(self._store)
-            for trial in (trial for trial in trials.values() if trial.warning):
-                self._observer.warn(
-                    f"trial {trial.original_number} could not resume from a checkpoint, and "
-                    f"{trial.warning}; its later epochs follow from that second training"
-                )
-            self._score_winner(trials)
-            outcome = Outcome.of(self._store, self._plan, trials)
+            with self._store.files.outlasting(self._observer.warn):
+                outcome = self._outcome_of(self._search())
             ending = "finished"
             if outcome.out_of_time:
                 self._observer.note(outcome.how_to_extend())
@@ -168,6 +172,17 @@ class Driver:
                 finally:
                     self._heartbeat.stop(ending)
 
+    def _outcome_of(self, trials: dict[int, Trial]) -> Outcome:
+        checkpoints.delete_orphans(self._store, list(trials.values()), self._run.config)
+        images.delete_shared_images(self._store)
+        for trial in (trial for trial in trials.values() if trial.warning):
+            self._observer.warn(
+                f"trial {trial.original_number} could not resume from a checkpoint, and "
+                f"{trial.warning}; its later epochs follow from that second training"
+            )
+        self._score_winner(trials)
+        return Outcome.of(self._store, self._plan, trials)
+
     def _search(self) -> dict[int, Trial]:
         trials = self._trials()
         scoreless = not any_score(trials.values())
@@ -181,11 +196,21 @@ class Driver:
         self._observer.note(_heading(self._plan, len(trials)))
         progress = ProgressReader(self._store, self._run, trials)
 
-        with closing(self._launch()) as backend:
-            is_local = self._plan.task.is_keras_model and not self._launcher.is_remote
-            if is_local and machine.memory_slots() > self._run.workers:
-                start_early(_SCORER, _scorer_environment(), keras=True)
-            self._wait(backend, lambda: self._observer.update(progress.snapshot()))
+        overtime = Overtime()
+
+        def watch() -> None:
+            self._observer.update(snapshot := progress.snapshot())
+            overtime.check(snapshot)
+
+        try:
+            with closing(self._launch()) as backend:
+                is_local = self._plan.task.is_keras_model and not self._launcher.is_remote
+                if is_local and machine.memory_slots() > self._run.workers:
+                    start_early(_SCORER, _scorer_environment(), keras=True)
+                self._wait(backend, watch)
+        except OverdueError as overdue:
+            self._observer.warn(str(overdue))
+            self._pause(self._trials(), lambda trial: trial.status == "running")
         self._observer.update(last := progress.snapshot(whole=True))
         return {trial.number: trial for trial in last.trials}
 

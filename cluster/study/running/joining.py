@@ -65,6 +65,7 @@ def worker(
             process_pool(),
             closing(log),
             closing(Workers(assignment, shares.slots(), log)) as workers,
+            store.files.outlasting(observer.warn),
         ):
             try:
                 while workers.tend() and not has_ended():

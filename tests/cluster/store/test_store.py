@@ -3,12 +3,14 @@ import json
 import os
 import shutil
 import time
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
 from cluster import study
 from cluster.search.schedulers import forecast, halving
-from cluster.store import claim, files, proof
+from cluster.store import claim, files, outages, proof
 from cluster.store.directory import Attempt, Store, SupersededError
 from cluster.store.records import Heartbeat
 from cluster.study import InputError, StudyError
@@ -113,7 +115,7 @@ def failing_writes(monkeypatch, fails, number):
         sync(descriptor)
 
     monkeypatch.setattr(os, "fsync", flaky)
-    monkeypatch.setattr(files, "_WAITS", (0, 0))
+    monkeypatch.setattr(outages, "_WAITS", (0, 0))
 
 
 def test_brief_storage_errors_are_retried(quick, monkeypatch):
@@ -230,3 +232,51 @@ def test_a_study_with_an_upload_that_was_left_empty_opens_and_continues(quick, e
     assert [result.epochs for result in quick.results()] == [3]
     assert_toy_curves(results := quick.run().results)
     assert (results[0].status, quick.repeats()) == ("completed", 0)
+
+
+def test_an_outage_is_waited_out_and_told_once(quick, monkeypatch):
+    quick.configure(**ONE)
+    failing_writes(monkeypatch, lambda call: 6 < call < 40, errno.EIO)
+    assert quick.run().results[0].epochs == 5
+    assert quick.repeats() == 0
+    told = []
+    failing_writes(monkeypatch, lambda call: call < 40, errno.ESTALE)
+    Store(str(quick.study), told.append).files.write("late", b"")
+    assert [line.partition(" (")[0] for line in told] == [
+        "the storage does not answer",
+        "the storage answers again",
+    ]
+
+
+def test_only_a_running_study_waits_and_not_for_ever(tmp_path, monkeypatch):
+    failing_writes(monkeypatch, lambda call: True, errno.EIO)
+    with pytest.raises(StudyError, match="Input/output error"):
+        Store(str(tmp_path)).files.write("a", b"")
+    monkeypatch.setattr(outages, "OUTAGE_MINUTES", 0.001)
+    with pytest.raises(StudyError, match="Input/output error"):
+        Store(str(tmp_path), print).files.write("a", b"")
+
+
+def test_a_finished_study_needs_no_write_to_give_its_result(quick, monkeypatch):
+    quick.configure(**ONE)
+    first = quick.run()
+
+    def read_only(*args, **options):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    monkeypatch.setattr(claim.FileLock, "acquire", read_only)
+    monkeypatch.setattr(files, "replace_file", read_only)
+    assert quick.run().results == first.results
+
+
+@pytest.mark.parametrize(("kind", "waits"), [("nfs4", True), ("ext4", False)])
+def test_on_nfs_a_study_that_was_not_found_is_looked_for_again(tmp_path, monkeypatch, kind, waits):
+    store = Store(str(tmp_path / "s"))
+    mounts = [SimpleNamespace(fstype=kind, mountpoint=str(tmp_path))]
+    monkeypatch.setattr(proof.psutil, "disk_partitions", lambda all: mounts)
+    monkeypatch.setattr(
+        proof, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: store.create())
+    )
+    with nullcontext() if waits else pytest.raises(StudyError, match="cannot see"):
+        proof.offer(store, "a node")
+    assert bool(store.files.names("proofs")) == waits

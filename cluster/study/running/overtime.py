@@ -1,0 +1,41 @@
+"""Notices an epoch that hangs past `search.time_limit`, which no worker would report."""
+
+from cluster.analysis.progress import Snapshot
+from cluster.store.clock import clock
+from cluster.store.records import Trial, run_of, seconds_spent
+
+_GRACE_SECONDS, _GRACE_EPOCHS = 60, 3  # whichever is longer, by the study's longest epoch
+
+
+class OverdueError(Exception):
+    pass
+
+
+class Overtime:
+    def __init__(self) -> None:
+        self._due: float | None = None
+
+    def check(self, snapshot: Snapshot) -> None:
+        """Raises if a trial is still in an epoch, once the limit and the grace have both passed."""
+        limit = snapshot.run.config.search.time_limit
+        if not limit:
+            return
+        if any(_has_trained_in(snapshot.run.number, trial) for trial in snapshot.changed):
+            longest = max(epoch.seconds for trial in snapshot.trials for epoch in trial.epochs)
+            left = max(0, limit - seconds_spent(snapshot.trials))
+            self._due = clock().read() + left + max(_GRACE_SECONDS, _GRACE_EPOCHS * longest)
+        if self._due is None or clock().read() < self._due:
+            return
+        hung = [
+            f"epoch {len(trial.epochs) + 1} of trial {trial.number}, on {trial.worker}"
+            for trial in snapshot.trials
+            if trial.status == "running"
+        ]
+        if hung:
+            raise OverdueError(
+                f"search.time_limit has long passed, so these are given up: {'; '.join(hung)}"
+            )
+
+
+def _has_trained_in(run: int, trial: Trial) -> bool:
+    return bool(trial.epochs) and run_of(trial.epochs[-1].attempt) == run

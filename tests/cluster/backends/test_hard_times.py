@@ -1,0 +1,118 @@
+"""Outages, freezes, hangs and slow machines, with real processes."""
+
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+from moto.server import ThreadedMotoServer
+from pyarrow import fs
+
+from cluster import study
+from cluster.study.running import overtime
+from tests.support import assert_toy_curves, free_port, wait_for
+
+SPACE = {"x": {"min": 0.0, "max": 1.0}, "seconds": 0.2}
+SHORT = {"scheduler": "none", "sampler": "random", "trials": 4, "max_epochs": 3}
+
+
+@pytest.mark.long
+def test_a_study_outlasts_an_outage_of_s3(project, backend):
+    port = free_port()
+    (server := ThreadedMotoServer("127.0.0.1", port, verbose=False)).start()
+    options = f"scheme=http&endpoint_override=127.0.0.1:{port}&region=us-east-1"
+    s3, bucket = fs.FileSystem.from_uri(f"s3://a:b@outage?{options}&allow_bucket_creation=true")
+    s3.create_dir(bucket)
+    storage = f"s3://a:b@outage/{backend}"
+    project.configure(backend=backend, space=SPACE, search=SHORT, storage=f"{storage}?{options}")
+    driver = project.start("run", "s.yaml")
+    wait_for(lambda: len(project.ledger()) >= 3)
+    server.stop()
+    assert any("the storage does not answer" in line for line in driver.stderr)
+    server.start()  # moto keeps its buckets for as long as this process lives
+    try:
+        project.finish(driver)
+        results = study.results(f"{storage}/s?{options}")
+    finally:
+        server.stop()
+    assert [result.status for result in results] == ["completed"] * 4
+    assert_toy_curves(results)
+    assert project.repeats() == 0
+
+
+@pytest.mark.long
+def test_a_frozen_machine_uses_up_no_limit_and_no_timeout(project):
+    search = SHORT | {"time_limit": 7, "epoch_timeout": 4, "worker_timeout": 4}
+    project.configure(backend="keras_tuner", space=SPACE, search=search)
+    driver = project.start("run", "s.yaml")
+    wait_for(lambda: len(project.ledger()) >= 3)
+    family = [driver, *driver.children(recursive=True)]
+    for act, seconds in ((psutil.Process.suspend, 8), (psutil.Process.resume, 0)):
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                act(process)
+        time.sleep(seconds)
+    project.finish(driver)
+    assert [result.status for result in project.results()] == ["completed"] * 4
+    assert project.repeats() == 0
+
+
+def test_an_epoch_that_hangs_past_the_time_limit_is_named_and_given_up(project, monkeypatch):
+    monkeypatch.setattr(overtime, "_GRACE_SECONDS", 0.5)
+    space, search = {"x": 0.5, "fault": "hang"}, {"time_limit": 1}
+    project.configure(backend="keras_tuner", space=space, search=search)
+    with pytest.warns(UserWarning, match="given up: epoch 2 of trial 0, on "):
+        outcome = project.run()
+    assert outcome.out_of_time
+    assert [(result.status, result.epochs) for result in outcome.results] == [("paused", 1)]
+    assert project.leftovers() == []
+
+
+SLOW_START = """
+import os, sys, time
+if sys.orig_argv[1].endswith("default_worker.py"):
+    try:
+        os.mkdir(os.environ["TOY_FOLDER"] + "/first")
+    except FileExistsError:
+        time.sleep({seconds})
+"""
+
+
+@pytest.mark.long
+def test_ray_workers_that_are_slow_to_start_all_join(project):
+    (project.folder / "site").mkdir()
+    (project.folder / "site/sitecustomize.py").write_text(SLOW_START.format(seconds=25))
+    search = {"sampler": "random", "scheduler": "none", "trials": 100_000, "max_epochs": 2}
+    project.configure(space=SPACE, search=search, resources={"workers": 4})
+    project.start("run", "s.yaml", PYTHONPATH=str(project.folder / "site"))
+    wait_for(project.ledger)
+    began = time.monotonic()
+    wait_for(lambda: len({row[0] for row in project.ledger()}) == 4, 60)
+    assert time.monotonic() - began > 15
+
+
+def test_a_chief_with_no_worker_gives_up(quick, monkeypatch):
+    from cluster.backends.coordinator import Coordinator
+    from cluster.backends.keras_tuner import oracle
+    from cluster.store.directory import Store
+
+    quick.configure(search={"trials": 1})
+    quick.run()
+    store = Store(str(quick.study))
+    run = store.require_run()
+    chief = oracle.LeasingOracle(Coordinator(store, run), store, run)
+    chief.expire_leases()
+    assert chief.error is None
+    monkeypatch.setattr(oracle, "_ALONE_MINUTES", 0)
+    chief.expire_leases()
+    assert "no worker has asked for a trial" in str(chief.error)
+
+
+@pytest.mark.long
+def test_a_trial_that_spoils_its_process_costs_no_other_trial(project, backend):
+    search = SHORT | {"trials": 2, "initial": [{"fault": "spoil"}]}
+    space = {"x": 0.5, "fault": ["spoil", "none"]}
+    project.configure(backend=backend, space=space, search=search, resources={"workers": 1})
+    project.cli("run", "s.yaml")
+    assert [trial.status for trial in project.trials()] == ["failed", "completed"]
+    assert project.repeats() == 0
