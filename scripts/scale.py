@@ -11,6 +11,8 @@ import click
 import psutil
 
 from cluster.store.directory import Store
+from cluster.store.heads import EPOCHS_PER_FILE
+from scripts import slow_s3
 from scripts.ledger_trainable import write_study
 from scripts.measuring import machine, measure
 
@@ -46,6 +48,56 @@ def trials(backend: str, sizes: tuple[int, int]) -> None:
             f"results in {reading:.1f} s; new work {first - resumed:.1f} s after continuing"
         )
     click.echo(f"cost for each trial, large against small: {costs[1] / costs[0]:.2f}")
+
+
+@main.command()
+@_backend
+@click.option("--epochs", default=2000, show_default=True)
+def length(backend: str, epochs: int) -> None:
+    """Time a trivial trial's late epochs against its early ones, and count what each writes."""
+    with tempfile.TemporaryDirectory() as name, slow_s3.serving() as s3:
+        search = {"trials": 1, "max_epochs": epochs}
+        command = write_study(Path(name), 0, backend=backend, search=search, storage=s3.uri("runs"))
+        measure(command, Path(name, "output"))
+        starts = _epoch_starts(Path(name))
+    # One file of earlier epochs is written in each such stretch.
+    for first in (2, epochs - EPOCHS_PER_FILE - 1):
+        began, ended = starts[first], starts[first + EPOCHS_PER_FILE]
+        sent = sum(size for at, size in s3.uploads if began <= at < ended)
+        click.echo(
+            f"epochs {first + 1} to {first + EPOCHS_PER_FILE}: "
+            f"{1000 * (ended - began) / EPOCHS_PER_FILE:.1f} ms and "
+            f"{sent / EPOCHS_PER_FILE:.0f} bytes each"
+        )
+
+
+@main.command()
+@_backend
+@click.option("--sizes", nargs=2, default=(500, 100_000), show_default=True)
+@click.option("--more", default=500, show_default=True, help="The trials to time.")
+def extended(backend: str, sizes: tuple[int, int], more: int) -> None:
+    """Time trivial trials at the end of a study that is filled with copies of its first."""
+    for size in sizes:
+        with tempfile.TemporaryDirectory() as name:
+            folder, had = Path(name), max(1, size - more)
+            command = write_study(folder, 0, backend=backend, search={"max_epochs": 3})
+            measure([*command, "--set=search.trials=20"], folder / "output")
+            _fill(Store(str(folder / "study")), had)
+            (folder / "ledger").write_text("")
+            began = time.time()
+            measure([*command, f"--set=search.trials={size}"], folder / "output")
+            starts = _epoch_starts(folder)
+        each = 1000 * (max(starts) - min(starts)) / (size - max(20, had))
+        click.echo(f"up to {size} trials: {each:.1f} ms each, after {starts[0] - began:.0f} s")
+
+
+def _fill(store: Store, count: int) -> None:
+    first = list(store.trials(1).values())
+    for number in range(len(first), count):
+        params = first[0].params | {"x": number / count}
+        trial = first[number % len(first)].but(number=number, cohort=number, params=params)
+        store.add_trial(1, trial)
+        store.index(1, trial)
 
 
 def _epoch_starts(folder: Path) -> list[float]:

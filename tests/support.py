@@ -143,6 +143,8 @@ class KilledError(BaseException):
 class InProcess:
     """Workers take turns. A planned kill falls between a commit and its report."""
 
+    scratch = "/nonexistent"
+
     def __init__(self, driver, project):
         self._job, self._project = replace(driver._job, gpus=driver._run.gpus), project
 
@@ -166,12 +168,12 @@ class InProcess:
         busy, steps = [], 0
         while not coordinator.is_over():
             while len(busy) < context.run.workers and (n := coordinator.next_trial()) is not None:
-                busy.append(TrialRunner(context, n))
+                busy.append(TrialRunner(context, n, coordinator.hand_over(n)))
             if busy:
                 (runner := busy.pop(0)).step()
                 if (steps := steps + 1) == self._project.steps_before_kill:
                     raise KilledError
-                if coordinator.report(runner.trial.number):
+                if coordinator.report(runner.trial.number, runner.committed):
                     busy.append(runner)
 
 

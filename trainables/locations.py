@@ -9,6 +9,11 @@ from pyarrow import fs
 from trainables.credentials import LOGIN
 from trainables.errors import InputError
 
+_S3_OPTIONS = {
+    "allow_delayed_open": True,  # a small file takes one request, and not three
+    "request_timeout": 30,  # seconds without a byte
+}
+
 
 def open_location(location: str) -> tuple[fs.FileSystem, str]:
     if "://" not in location:
@@ -18,12 +23,14 @@ def open_location(location: str) -> tuple[fs.FileSystem, str]:
             raise InputError(f"this locale cannot name {location}; set LC_ALL=C.UTF-8") from None
     # People paste secret keys with slashes and paths with spaces, which a URI must have escaped.
     uri = LOGIN.sub(lambda login: quote(login[0][:-1], safe="%:") + "@", location)
-    if uri.startswith("s3://"):  # with this, a small file takes one request and not three
-        uri += f"{'&' if '?' in uri else '?'}allow_delayed_open=true"
     try:
         filesystem, path = fs.FileSystem.from_uri(quote(uri, safe="%/:?=&@+"))
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"cannot open {location}: {error}") from None
+    if isinstance(filesystem, fs.S3FileSystem):
+        # A URI cannot set a time-out, and only its pickled form gives back the other options.
+        _, (options,) = filesystem.__reduce__()
+        filesystem = fs.S3FileSystem(**options | _S3_OPTIONS)
     return filesystem, path.rstrip("/")
 
 

@@ -1,18 +1,13 @@
-"""Follows a running study through its store."""
+"""Follows a running study, and estimates the time that it has left."""
 
-import heapq
-import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain, count
 
 from cluster.search.schedulers.estimate import expected_survivors
 from cluster.search.schedulers.scheduler import next_stop
-from cluster.store.directory import Store
+from cluster.store.heads import Head
 from cluster.store.records import Run, Trial, seconds_spent
-
-_PAUSED_PER_SNAPSHOT = 32
 
 
 @dataclass(frozen=True)
@@ -23,35 +18,22 @@ class Snapshot:
     seconds_left: float | None
 
 
-class ProgressReader:
-    """Reads again only the trials that can still change."""
-
-    def __init__(self, store: Store, run: Run, known: dict[int, Trial]) -> None:
-        self._store, self._run, self._trials = store, run, dict(known)
-        self._last_read: dict[int, float] = {}
+class Progress:
+    def __init__(self, run: Run, known: dict[int, Trial]) -> None:
+        self._run, self._trials = run, dict(known)
         self._survivors = expected_survivors(run.config.search, run.trials)
 
-    def snapshot(self, whole: bool = False) -> Snapshot:
-        changed = [t for t in self._read(whole) if t != self._trials.get(t.number)]
+    def after(self, latest: Iterable[Trial]) -> Snapshot:
+        changed = [trial for trial in latest if trial != self._trials.get(trial.number)]
         self._trials |= {trial.number: trial for trial in changed}
         return Snapshot(self._run, list(self._trials.values()), changed, self._seconds_left())
 
-    def _read(self, whole: bool) -> Iterator[Trial]:
-        if whole:
-            yield from self._store.trials(self._run.since).values()
-            return
-        running = [n for n, trial in self._trials.items() if trial.status == "running"]
-        paused = [n for n, trial in self._trials.items() if trial.status == "paused"]
-        # There may be thousands of these, so they take turns.
-        turn = heapq.nsmallest(
-            _PAUSED_PER_SNAPSHOT, paused, key=lambda n: self._last_read.get(n, 0)
-        )
-        self._last_read |= dict.fromkeys(turn, time.monotonic())
-        unseen = (n for n in count() if n not in self._trials)  # up to the first that is not stored
-        for number in chain(running, turn, unseen):
-            if (trial := self._store.trial(number, self._run.since)) is None:
-                return
-            yield trial
+    def after_news(self, heads: Iterable[Head]) -> Snapshot:
+        latest: dict[int, Trial] = {}
+        for head in heads:
+            known = latest.get(head.number) or self._trials.get(head.number)
+            latest[head.number] = head.whole(known.epochs if known else [])
+        return self.after(latest.values())
 
     def _seconds_left(self) -> float | None:
         trials = self._trials.values()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cluster.analysis.diagnoses import Diagnosis, no_better_than_guessing
 from cluster.analysis.evidence import Evidence
 from cluster.analysis.leaderboard import Result, leaderboard
-from cluster.analysis.progress import ProgressReader
+from cluster.analysis.progress import Progress
 from cluster.config.schema import Objective
 from cluster.store.claim import LEASE_SECONDS
 from cluster.store.directory import Store
@@ -38,7 +38,7 @@ class Status:
     @classmethod
     def of(cls, store: Store) -> Status:
         run = store.require_run()
-        snapshot = ProgressReader(store, run, {}).snapshot(whole=True)
+        snapshot = Progress(run, {}).after(store.trials(run.since).values())
         state, silence = state_of(store, run)
         ranking, live = run.ranking, state == "running"
         busy = [trial for trial in snapshot.trials if live and trial.status == "running"]

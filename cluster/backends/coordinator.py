@@ -1,17 +1,20 @@
 """Joins the dispatcher to the store. Both backends ask this what to train."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from cluster.backends import user_classes
+from cluster.backends.trial_writer import TrialWriter
 from cluster.errors import TrialsFailedError
 from cluster.search.changes import AbortRun, AddTrial, RetireTrials, UpdateTrial
 from cluster.search.dispatcher import Dispatcher
 from cluster.search.samplers.proposer import Proposer
 from cluster.search.schedulers.scheduler import Scheduler
 from cluster.search.schedulers.table import SCHEDULERS
-from cluster.store import checkpoints
 from cluster.store.clock import clock
-from cluster.store.directory import Attempt, Store
+from cluster.store.directory import Store
+from cluster.store.heads import Head
+from cluster.store.journal import JournalWriter
 from cluster.store.records import Run, Trial
 from cluster.worker.tasks.table import task_of
 
@@ -19,21 +22,28 @@ from cluster.worker.tasks.table import task_of
 class Coordinator:
     """Has the methods of `Dispatcher`, by trial number.
 
-    Each reads the trial from the store, asks the dispatcher, and writes its changes before it
-    answers. So no worker acts on a decision that a kill could lose.
+    A trial's head goes to its worker and comes back in each report, so neither need read the store.
     """
 
     def __init__(
-        self, store: Store, run: Run, schedulers: Mapping[str, type[Scheduler]] = SCHEDULERS
+        self,
+        store: Store,
+        run: Run,
+        schedulers: Mapping[str, type[Scheduler]] = SCHEDULERS,
+        scratch: Path | None = None,
     ) -> None:
+        """The journal for the driver is kept in `scratch`."""
         self._store, self._run = store, run
         task = task_of(run.config)
         sampler = user_classes.sampler_for(run.config, task.space(run.findings.declared))
         scheduler = user_classes.scheduler_for(run.config.search, schedulers)
         proposer = Proposer(run, sampler, task.declares_parameters)
-        stored = store.trials(run.since).values()
-        self._leaders = checkpoints.leaders(stored, run.config)
-        self._dispatcher = Dispatcher(run, stored, proposer, scheduler, clock().read)
+        stored = store.trials(run.since)
+        self._writer = TrialWriter(store, run, stored.values())
+        self._journal = JournalWriter(scratch, stored) if scratch else None
+        for trial in stored.values():
+            self._writer.index(trial)
+        self._dispatcher = Dispatcher(run, stored.values(), proposer, scheduler, clock().read)
         self._write_changes()
 
     @property
@@ -46,13 +56,21 @@ class Coordinator:
         self._write_changes()
         return number
 
+    def hand_over(self, number: int) -> Head | None:
+        """For the worker that gets this trial. If it is None, that must read the store."""
+        self._note(self.trials[number].but(status="running"))
+        return self._writer.hand_over(number)
+
     def is_over(self) -> bool:
         is_over = self._dispatcher.is_over()
         self._write_changes()
+        if is_over:
+            self._writer.flush()
         return is_over
 
-    def report(self, number: int) -> bool:
-        continues = self._dispatcher.report(self._read(number))
+    def report(self, number: int, head: Head | None = None) -> bool:
+        """`head` is what the worker has committed. Without it, the store is read."""
+        continues = self._dispatcher.report(self._received(head) if head else self._read(number))
         self._write_changes()
         return continues
 
@@ -64,37 +82,38 @@ class Coordinator:
         self._dispatcher.requeue(self._read(number))
         self._write_changes()
 
+    def _received(self, head: Head) -> Trial:
+        known = self.trials[head.number].epochs
+        if len(known) < head.earlier_count:  # a report was lost with its worker
+            known = self._store.whole(head).epochs
+        trial = head.whole(known)
+        self._writer.take_back(head)
+        self._note(trial)
+        return trial
+
     def _read(self, number: int) -> Trial:
-        return self._store.trial(number, self._run.since) or self.trials[number]
+        self._writer.doubt(number)
+        self._note(trial := self._store.trial(number, self._run.since) or self.trials[number])
+        return trial
+
+    def _note(self, trial: Trial) -> None:
+        if self._journal:
+            self._journal.add(trial)
 
     def _write_changes(self) -> None:
         while self._dispatcher.changes:
             match change := self._dispatcher.changes.popleft():
                 case AddTrial(trial):
-                    self._store.add_trial(self._run.number, trial)
+                    self._writer.add(trial)
+                    self._note(trial)
                 case UpdateTrial():
-                    self._update(change)
+                    self._note(written := self._writer.update(change))
+                    if written != change.apply(change.before):  # its worker got further
+                        self._dispatcher.observe(written)
                 case RetireTrials(numbers):
-                    self._keep_best_checkpoints([self.trials[number] for number in numbers])
+                    self._writer.retire([self.trials[number] for number in numbers])
                 case AbortRun(numbers, message):
+                    self._writer.flush()
                     for number in numbers:
-                        attempt = Attempt(self._store, self._run.number, number)
-                        attempt.begin(lambda trial: trial.but(suspect=True))
+                        self._writer.mark_suspect(number)
                     raise TrialsFailedError(message)
-
-    def _update(self, change: UpdateTrial) -> None:
-        attempt = Attempt(self._store, self._run.number, change.before.number)
-        before = attempt.trial
-        attempt.begin(change.apply)
-        # Only now, so that no record ever needs a checkpoint that is gone.
-        checkpoints.discard(self._store, before, attempt.trial, self._run.ranking)
-        if attempt.trial != change.apply(change.before):  # its worker got further, or ended it
-            self._dispatcher.observe(attempt.trial)
-
-    def _keep_best_checkpoints(self, retired: list[Trial]) -> None:
-        contenders = [*self._leaders, *retired]
-        self._leaders = checkpoints.leaders(contenders, self._run.config)
-        kept = {trial.number for trial in self._leaders}
-        for trial in contenders:
-            if trial.number not in kept and not trial.will_train:
-                checkpoints.discard(self._store, trial, None, self._run.ranking)

@@ -5,6 +5,7 @@ its terminal.
 """
 
 from cluster.processes.child import Child, DiedError, Log
+from cluster.processes.spawning import own_scratch
 from cluster.processes.starting import (
     TEMPLATE_VARIABLE,
     call,
@@ -21,6 +22,7 @@ __all__ = [
     "DiedError",
     "Log",
     "call",
+    "own_scratch",
     "process_pool",
     "start",
     "start_early",

@@ -38,16 +38,16 @@ class Child:
         self._target = target
         self._last_line = ""
         self.log = log
-        self._scratch = new_scratch()
+        self.scratch = new_scratch()
         self._connection, child_connection = Pipe()
         output, child_output = os.pipe()
-        env = {"TMPDIR": self._scratch} | environment(env) | {"TUNEFLEET_SCRATCH": self._scratch}
+        env = {"TMPDIR": self.scratch} | environment(env) | {"TUNEFLEET_SCRATCH": self.scratch}
         launch = template.fork if template else Spawned
         try:
             self._process = launch(child_connection.fileno(), [target, *preload], env, child_output)
         except BaseException:  # such as Ctrl-C, while the template imports
             os.close(output)
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            shutil.rmtree(self.scratch, ignore_errors=True)
             raise
         finally:
             child_connection.close()
@@ -72,7 +72,7 @@ class Child:
                 if error:
                     raise error
                 return answer
-        loaded = Path(self._scratch, "loaded").exists()
+        loaded = Path(self.scratch, "loaded").exists()
         self.close()
         if self._exit_code < 0:
             how = f"was killed by {signal.Signals(-self._exit_code).name}"
@@ -90,7 +90,7 @@ class Child:
         self._exit_code = self._process.end()
         self._connection.close()
         self._reader.join(timeout=2)
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
     def __enter__(self) -> Self:
         return self

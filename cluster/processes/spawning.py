@@ -39,6 +39,11 @@ def new_scratch() -> str:
         ) from error
 
 
+def own_scratch() -> Path:
+    """In a child: its private folder, which the parent knows as `Child.scratch`."""
+    return Path(os.environ["TUNEFLEET_SCRATCH"])
+
+
 def environment(changes: Mapping[str, str]) -> dict[str, str]:
     # keras-tuner would take a role from these, but each child is told its role.
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("KERASTUNER_")}

@@ -1,4 +1,4 @@
-"""What the dispatcher wants written to the store. A kill is safe if they are written in order."""
+"""What the dispatcher wants written to the store. Each trial's must be written in order."""
 
 from dataclasses import dataclass
 from typing import Any

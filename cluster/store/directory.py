@@ -1,8 +1,8 @@
 """Reads and writes a study's records."""
 
 import json
-import secrets
-from collections.abc import Callable, Iterable, Mapping
+import threading
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -11,21 +11,28 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from cluster.errors import StudyError
 from cluster.store.files import Files
+from cluster.store.heads import ATTEMPT_NAME_LENGTH, EarlierEpochs, Head, attempt_name
 from cluster.store.records import Heartbeat, Record, Run, Trial, Winner, run_of
 from trainables.errors import InputError
 
-FORMAT = 2  # format 1 is the same, less some fields whose defaults describe it
+FORMAT = 3  # the earlier ones are the same, less some files and some fields
 _REREADS = 19
-_ATTEMPT_NAME_LENGTH = 20  # as in 000001-000002-a1b2c3
+_READERS = 64
+_TRIALS_PER_INDEX = 100
 
 
-class SupersededError(StudyError):
-    """A later attempt has taken the trial over."""
+class _Indexed(Record):
+    """A copy of some trials that can never change again, so that readers can skip their files."""
+
+    trials: list[Trial]
 
 
 class Store:
     def __init__(self, location: str, on_outage: Callable[[str], None] | None = None) -> None:
         self.files = Files(location, on_outage)
+        self._indexed: set[int] = set()
+        self._to_index: list[Trial] = []
+        self._indexing = threading.Lock()
 
     def exists(self) -> bool:
         return self._format() is not None
@@ -99,37 +106,91 @@ class Store:
 
     def trials(self, since: int) -> dict[int, Trial]:
         """Each trial's latest state, by number, unless it dates from before the run `since`."""
-        latest: dict[int, str] = {}
-        for number, attempt in _attempts(self._records("trials")):
-            if run_of(attempt) >= since:
-                latest[number] = max(attempt, latest.get(number, ""))
-        wanted = sorted(latest.items())
-        if self.files.local:
-            found = [self.read_attempt(*item) for item in wanted]
+        names = [f"index/{name}" for name in self._records("index") if name.endswith(".json")]
+        parts = self._each(self._read_index, [n for n in names if run_of(n[6:]) >= since])
+        found = {trial.number: trial for part in parts for trial in part}
+        self._indexed |= found.keys()
+        heads = self._each(lambda item: self.read_head(*item), self._unindexed(since, found))
+        found |= {trial.number: trial for trial in self._each(self.whole, heads)}
+        return dict(sorted(found.items()))
+
+    def _unindexed(self, since: int, indexed: Container[int]) -> list[tuple[int, str]]:
+        """The other trials' latest attempts. A listing of every file would take long."""
+        folders = self.files.folders("trials") if indexed else []
+        others = [int(name) for name in folders if name.isdecimal() and int(name) not in indexed]
+        if indexed and len(others) < 2 * _TRIALS_PER_INDEX:
+            latest = dict(zip(others, self._each(self.latest_attempt, others), strict=True))
         else:
-            with ThreadPoolExecutor(32) as pool:
-                found = list(pool.map(lambda item: self.read_attempt(*item), wanted))
-        return {trial.number: trial for trial in found}
+            latest = dict(sorted(_attempts(self._records("trials"))))
+        return [
+            (number, attempt)
+            for number, attempt in latest.items()
+            if attempt and run_of(attempt) >= since and number not in indexed
+        ]
+
+    def _read_index(self, name: str) -> list[Trial]:
+        with suppress(ValidationError):  # it is only a copy
+            return _Indexed.model_validate_json(self.files.read(name) or b"").trials
+        return []
+
+    def index(self, run: int, trial: Trial) -> None:
+        """Note a trial whose record is stored. A failed one may be retried, so it is left out."""
+        with self._indexing:
+            if not trial.ended or trial.status == "failed" or trial.number in self._indexed:
+                return
+            self._indexed.add(trial.number)
+            self._to_index.append(trial)
+            if len(self._to_index) < _TRIALS_PER_INDEX:
+                return
+            part, self._to_index = _Indexed(trials=self._to_index), []
+        self._write(f"index/{run:06}-{trial.number:06}.json", part)
 
     def trial(self, number: int, since: int) -> Trial | None:
-        attempt = self.latest_attempt(number)
-        return self.read_attempt(number, attempt) if attempt and run_of(attempt) >= since else None
+        head = self.head(number)
+        return self.whole(head) if head and run_of(head.attempt) >= since else None
 
     def latest_attempt(self, number: int) -> str | None:
         names = (f"{number}/{name}" for name in self._records(f"trials/{number:05}"))
         return max((attempt for _, attempt in _attempts(names)), default=None)
 
-    def read_attempt(self, number: int, attempt: str) -> Trial:
-        name = f"trials/{number:05}/{attempt}.json"
-        if trial := self._read(name, Trial):
-            return trial
-        raise StudyError(f"{name} has vanished from {self.files.location}")
+    def head(self, number: int) -> Head | None:
+        attempt = self.latest_attempt(number)
+        return self.read_head(number, attempt) if attempt else None
 
-    def write_attempt(self, attempt: str, trial: Trial) -> None:
-        self._write(f"trials/{trial.number:05}/{attempt}.json", trial)
+    def read_head(self, number: int, attempt: str) -> Head:
+        head = self._require(f"trials/{number:05}/{attempt}.json", Head)
+        return head if head.attempt == attempt else head.model_copy(update={"attempt": attempt})
+
+    def whole(self, head: Head) -> Trial:
+        parts, name = [], head.earlier_file
+        while name:
+            part = self._require(name, EarlierEpochs)
+            parts.append(part.epochs)
+            name = part.earlier_file
+        return head.whole([epoch for epochs in reversed(parts) for epoch in epochs])
+
+    def write_head(self, head: Head, earlier: EarlierEpochs | None = None) -> None:
+        """`earlier` is for its `earlier_file`, if that is new."""
+        if earlier and head.earlier_file:
+            self._write(head.earlier_file, earlier)
+        self._write(f"trials/{head.number:05}/{head.attempt}.json", head)
 
     def add_trial(self, run: int, trial: Trial) -> None:
-        self.write_attempt(_attempt_name(run, 0), trial)
+        self.write_head(Head.of(trial, attempt_name(run, 0)))
+
+    def _each[A, B](self, read: Callable[[A], B], items: Sequence[A]) -> list[B]:
+        if self.files.local:
+            return list(map(read, items))
+        pool = ThreadPoolExecutor(_READERS)
+        try:
+            return list(pool.map(read, items))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait out an outage
+
+    def _require[R: Record](self, name: str, kind: type[R]) -> R:
+        if record := self._read(name, kind):
+            return record
+        raise StudyError(f"{name} has vanished from {self.files.location}")
 
     def _records(self, folder: str) -> list[str]:
         """A signal could leave the first release's upload empty. Such a record counts as none."""
@@ -162,49 +223,10 @@ class Store:
         self.files.write(name, record.model_dump_json().encode())
 
 
-class Attempt:
-    """The right to change one trial, until a later attempt begins.
-
-    It copies the trial into a file of its own, and readers take the latest attempt's file. So a
-    writer that was given up for dead changes nothing that anyone reads.
-    """
-
-    def __init__(self, store: Store, run: int, number: int) -> None:
-        self._store = store
-        previous = store.latest_attempt(number)
-        if previous is None:
-            raise StudyError(f"trial {number} is missing from {store.files.location}")
-        if run_of(previous) > run:
-            raise SupersededError("a later run has taken the study over")
-        self.name = _attempt_name(run, int(previous.split("-")[1]) + 1)
-        self.trial = store.read_attempt(number, previous)
-        self._previous = previous
-
-    def begin(self, change: Callable[[Trial], Trial]) -> None:
-        """The first commit, which shuts the previous writer out."""
-        before = self.trial
-        self.commit(change(before))
-        # Since we read, that writer may have committed an epoch and deleted the older checkpoint.
-        latest = self._store.read_attempt(before.number, self._previous)
-        if latest != before:
-            self.commit(change(latest))
-
-    def commit(self, trial: Trial) -> None:
-        self._store.write_attempt(self.name, trial)
-        if self._store.latest_attempt(trial.number) != self.name:
-            raise SupersededError(f"another process has taken trial {trial.number} over")
-        self.trial = trial
-
-
-def _attempt_name(run: int, count: int) -> str:
-    """Names sort by run, then by count. The random part keeps racing writers apart."""
-    return f"{run:06}-{count:06}-{secrets.token_hex(3)}"
-
-
 def _attempts(names: Iterable[str]) -> Iterable[tuple[int, str]]:
     """The trial number and attempt name of each `<trial>/<attempt>.json`. Others are skipped."""
     for name in names:
         folder, _, file = name.partition("/")
-        attempt, extension = file[:_ATTEMPT_NAME_LENGTH], file[_ATTEMPT_NAME_LENGTH:]
+        attempt, extension = file[:ATTEMPT_NAME_LENGTH], file[ATTEMPT_NAME_LENGTH:]
         if folder.isdecimal() and attempt[:1].isdecimal() and extension == ".json":
             yield int(folder), attempt

@@ -3,7 +3,6 @@
 import os
 import secrets
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -18,9 +17,9 @@ class Files:
     def __init__(self, location: str, on_outage: Callable[[str], None] | None = None) -> None:
         """With `on_outage`, an outage is waited out, and that is told to it."""
         self.location = location
-        self._retrier = Retrier(on_outage)
         self._fs, self.root = open_location(location)
         self.local = Path(self.root) if isinstance(self._fs, fs.LocalFileSystem) else None
+        self._retrier = Retrier(on_outage, is_remote=self.local is None)
 
     @contextmanager
     def outlasting(self, on_outage: Callable[[str], None]) -> Iterator[None]:
@@ -51,15 +50,10 @@ class Files:
         def operation() -> None:
             if self.local:
                 return replace_file(self.local / name, content)
-            # A signal raises in the main thread, and pyarrow would then store what it had so far.
-            with ThreadPoolExecutor(1) as uploader:
-                uploader.submit(self._upload, name, content).result()
+            with self._fs.open_output_stream(self._path(name), compression=None) as stream:
+                stream.write(content)
 
-        self._retried("write", name, operation)
-
-    def _upload(self, name: str, content: bytes) -> None:
-        with self._fs.open_output_stream(self._path(name), compression=None) as stream:
-            stream.write(content)
+        self._retried("write", name, operation, len(content))
 
     def delete(self, name: str) -> None:
         def operation() -> None:
@@ -73,17 +67,24 @@ class Files:
         return sorted(self.sizes(folder))
 
     def sizes(self, folder: str) -> dict[str, int]:
+        start = len(self._path(folder).rstrip("/")) + 1
+        return {info.path[start:]: info.size for info in self._list(folder, True) if info.is_file}
+
+    def folders(self, folder: str) -> list[str]:
+        """Those directly in it."""
+        return [info.base_name for info in self._list(folder, False) if not info.is_file]
+
+    def _list(self, folder: str, recursive: bool) -> list[fs.FileInfo]:
         base = self._path(folder).rstrip("/")
-        selector = fs.FileSelector(base, allow_not_found=True, recursive=True)
-        listing = self._retried("list", folder, lambda: self._fs.get_file_info(selector))
-        return {info.path[len(base) + 1 :]: info.size for info in listing if info.is_file}
+        selector = fs.FileSelector(base, allow_not_found=True, recursive=recursive)
+        return self._retried("list", folder, lambda: list(self._fs.get_file_info(selector)))
 
     def _path(self, name: str) -> str:
         return f"{self.root}/{name}"
 
-    def _retried[T](self, verb: str, name: str, operation: Callable[[], T]) -> T:
+    def _retried[T](self, verb: str, name: str, operation: Callable[[], T], size: int = 0) -> T:
         try:
-            return self._retrier.run(operation)
+            return self._retrier.run(operation, size)
         except OSError as error:
             raise StudyError(
                 f"cannot {verb} {name or 'the files'} in {self.location}: {error.strerror or error}"

@@ -30,7 +30,10 @@ class Ranking:
         """The gain after each epoch. Empty if the trial has no score."""
         if not trial.has_score:
             return []
-        return [self.gain(trial, epoch) for epoch in range(1, len(trial.epochs) + 1)]
+        # As `gain` for each, but several times as fast. A long trial calls this after every epoch.
+        metric, sign = self.objective.metric, self.objective.gain(1)
+        values = [epoch.metrics.get(metric) if epoch.scored else None for epoch in trial.epochs]
+        return [-math.inf if value is None else sign * value for value in values]
 
     def best_epoch(self, trial: Trial) -> int | None:
         gains = self.gains(trial)

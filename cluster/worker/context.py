@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from cluster.errors import StudyError
 from cluster.store import images, proof
+from cluster.store.background import Background
 from cluster.store.directory import Store
 from cluster.store.records import Trial
 from cluster.worker.data import study_data
@@ -44,6 +45,7 @@ class WorkerContext:
     def __init__(self, job: Job) -> None:
         self.store = Store(job.location, on_outage=print)
         proof.require_study(self.store)
+        self.background = Background(self.store.files, threads=2)
         self.run = self.store.run(job.run)
         self.config = self.run.config
         self.task = task_of(self.config)

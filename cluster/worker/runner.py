@@ -6,14 +6,16 @@ import tempfile
 import time
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cluster.errors import StudyError
 from cluster.search.schedulers.scheduler import rung_epochs
 from cluster.store import checkpoints
+from cluster.store.attempts import Attempt
 from cluster.store.clock import clock
-from cluster.store.directory import Attempt
+from cluster.store.heads import Head
 from cluster.store.records import Epoch, Trial
 from cluster.worker.context import WorkerContext
 from cluster.worker.restoring import restore
@@ -28,9 +30,14 @@ _UPLOADS = ThreadPoolExecutor(1)
 
 
 class TrialRunner:
-    def __init__(self, context: WorkerContext, number: int) -> None:
+    def __init__(self, context: WorkerContext, number: int, head: Head | None = None) -> None:
+        """`head` is from the coordinator. Without it, the trial is taken over from the store."""
         self._context, self._store, self._config = context, context.store, context.config
-        self._attempt = Attempt(self._store, context.run.number, number)
+        self._background, run = context.background, context.run.number
+        if head:
+            self._attempt = Attempt(self._store, run, head, self._store.whole(head))
+        else:
+            self._attempt = Attempt.take_over(self._store, run, number)
         self._choices = context.task.choices(context.run, self._attempt.trial)
         self._trainable: Repeats | None = None
         self.has_raised = False  # then the process may be spoiled, as by a CUDA fault
@@ -38,6 +45,7 @@ class TrialRunner:
         self._upload: tuple[Trial, Future[None]] | None = None
         # Still marked running: its worker died, perhaps before reporting an epoch at a rung.
         self._must_report = self._attempt.trial.status == "running"
+        self.committed = self._attempt.head  # for the coordinator
 
     @property
     def trial(self) -> Trial:
@@ -50,12 +58,12 @@ class TrialRunner:
             self._must_report = False
             return
         if self._trainable is None:
-            self._attempt.begin(self._going_on)
+            self._begin()
             if self.trial.ended:
                 return
             self._context.set_up()
         elif len(self.trial.epochs) in rung_epochs(self._config.search):
-            self._attempt.commit(self._going_on(self.trial))
+            self._note_going_on()
         try:
             after, checkpoint = self._train()
         except StudyError:
@@ -78,6 +86,17 @@ class TrialRunner:
             self._upload = after, _UPLOADS.submit(self._store_epoch, after, checkpoint)
         else:
             self._store_epoch(after, checkpoint)
+
+    def _begin(self) -> None:
+        if self._attempt.has_rival:
+            self._attempt.begin(self._going_on)
+            self.committed = self._attempt.head
+        else:
+            self._note_going_on()
+
+    def _note_going_on(self) -> None:
+        """It is written while the epoch trains."""
+        self._background.run("record", self._attempt.prepare(self._going_on(self.trial)))
 
     def _may_train_on(self, after: Trial) -> bool:
         """A GPU should not wait for storage, unless the next word may be to stop."""
@@ -188,8 +207,21 @@ class TrialRunner:
             after = after.but(
                 params=dict(self._choices.params), declared=dict(self._choices.declared)
             )
+        self._background.wait("record")
         self._attempt.commit(after.but(worker=None) if after.ended else after)
-        checkpoints.discard(self._store, before, after, self._context.run.ranking)
+        self.committed, ranking = self._attempt.head, self._context.run.ranking
+        if spare := checkpoints.needed(before, ranking) - checkpoints.needed(after, ranking):
+            self._background.wait("deleting")  # so that they cannot pile up
+            self._background.run("deleting", partial(self._delete, spare))
+
+    def _delete(self, names: set[str]) -> None:
+        """Unless a later attempt has begun from a record that still needs them."""
+        latest = self._store.latest_attempt(self.trial.number)
+        if latest and latest != self._attempt.name:
+            successor = self._store.whole(self._store.read_head(self.trial.number, latest))
+            names = names - checkpoints.needed(successor, self._context.run.ranking)
+        for name in names:
+            self._store.files.delete(name)
 
 
 def _is_shutdown(error: BaseException) -> bool:

@@ -16,7 +16,8 @@ def rebuilt_checkpoint(job: Job, trial: Trial, epoch: int) -> bytes:
 
 def train(job: Job) -> None:
     """Train a study's only trial to its end."""
-    runner = TrialRunner(WorkerContext(job), 0)
+    runner = TrialRunner(context := WorkerContext(job), 0)
     while not runner.trial.ended:
         runner.step()
         print(f"\n{PROGRESS}{len(runner.trial.epochs)}", flush=True)
+    context.background.wait_for_all()

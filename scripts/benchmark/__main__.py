@@ -18,6 +18,7 @@ from scripts.benchmark import (
     same_work,
     search,
     slow_starters,
+    slow_storage,
     workers,
 )
 from scripts.measuring import machine
@@ -29,7 +30,7 @@ def main() -> None:
     click.echo(machine())
 
 
-CASES = same_work, same_time, same_score, overhead, commands, options, gpu
+CASES = same_work, same_time, same_score, overhead, slow_storage, commands, options, gpu
 REPLAY_CASES = search, slow_starters, workers, record
 DATA_CASES = loading, large_data, patients
 for case in (*CASES, *REPLAY_CASES, *DATA_CASES):

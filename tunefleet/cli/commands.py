@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import click
 
 _FORMATS = ("table", "json", "csv", "parquet")
+_CLEAN_UP_SECONDS = 15
 
 
 class _Signalled(BaseException):
@@ -21,6 +23,10 @@ class _Signalled(BaseException):
 def _on_signal(number: int, frame: FrameType | None) -> None:
     for each in (signal.SIGINT, signal.SIGTERM):  # a second one must not cut the clean-up short
         signal.signal(each, signal.SIG_IGN)
+    # Unless it waits for storage that does not answer. A kill never damages the store.
+    last_resort = threading.Timer(_CLEAN_UP_SECONDS, os._exit, [128 + number])
+    last_resort.daemon = True
+    last_resort.start()
     raise _Signalled(number)
 
 

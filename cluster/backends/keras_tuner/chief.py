@@ -4,6 +4,7 @@ from cluster.backends.coordinator import Coordinator
 from cluster.backends.keras_tuner import transport
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.backends.keras_tuner.oracle import LeasingOracle
+from cluster.processes import own_scratch
 from cluster.store.directory import Store
 from cluster.worker.context import Job
 
@@ -11,7 +12,7 @@ from cluster.worker.context import Job
 def search(job: Job, endpoint: Endpoint) -> None:
     store = Store(job.location, on_outage=print)
     run = store.run(job.run)
-    oracle = LeasingOracle(Coordinator(store, run), store, run)
+    oracle = LeasingOracle(Coordinator(store, run, scratch=own_scratch()), store, run)
     server = transport.serve(oracle, endpoint)
     while not oracle.over.wait(0.25):
         oracle.expire_leases()

@@ -90,6 +90,7 @@ class LocalFleet:
         endpoint = Endpoint.private()
         self._chief = launch_chief(job, endpoint, slots[0], log)
         self._workers = Workers(Assignment(job, endpoint), slots, log)
+        self.scratch = self._chief.scratch
 
     def done(self, timeout: float = 0) -> bool:
         self._workers.tend()

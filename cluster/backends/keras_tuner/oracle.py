@@ -1,6 +1,6 @@
 """A keras-tuner `Oracle` that lends trials to workers. It saves nothing: the store has the study.
 
-A keras-tuner trial is one lease on a trial of ours. It carries only our trial's number, since
+A keras-tuner trial is one lease on a trial of ours. It carries our record as JSON, since
 keras-tuner's protos reorder parameters and change their types.
 """
 
@@ -19,6 +19,7 @@ from cluster.errors import StudyError
 from cluster.store import proof
 from cluster.store.clock import clock
 from cluster.store.directory import Store
+from cluster.store.heads import Head
 from cluster.store.records import Run
 
 OBJECTIVE = keras_tuner.Objective("epochs", "max")  # keras-tuner wants one; scores are in the store
@@ -59,7 +60,10 @@ class LeasingOracle(keras_tuner.Oracle):
             if not self.over.is_set() and (number := self._coordinator.next_trial()) is not None:
                 key = next(self._lease_ids)
                 self._leases[key] = _Lease(number, tuner_id, clock().read())
-                return _message(key, TrialStatus.RUNNING, trial=number, run=self._run.number)
+                head = self._coordinator.hand_over(number)
+                values = {"trial": number, "run": self._run.number}
+                text = head.model_dump_json() if head else ""
+                return _message(key, TrialStatus.RUNNING, head=text, **values)
         return _message("", TrialStatus.STOPPED if self.over.is_set() else TrialStatus.IDLE)
 
     def get_trial(self, trial_id: str) -> Trial:
@@ -72,18 +76,25 @@ class LeasingOracle(keras_tuner.Oracle):
         """The answer says whether to train on.
 
         At step 0 nothing has trained yet. The worker has written a file to the study, which the
-        chief must see to know that they share the storage.
+        chief must see to know that they share the storage. The trial's head follows its id,
+        since the request has no other place for text.
         """
-        with self._deciding():
-            lease = self._leases.get(trial_id)
-            if lease and not step and lease.tuner not in self._proven:
+        trial_id, _, text = trial_id.partition(" ")
+        lease = self._leases.get(trial_id)
+        if lease and step:
+            head = Head.model_validate_json(text)
+            with self._deciding():
+                if trial_id in self._leases and not self._coordinator.report(lease.trial, head):
+                    del self._leases[trial_id]
+        elif lease and lease.tuner not in self._proven:
+            with self._deciding():
                 proof.require(self._store, lease.tuner)
                 self._proven.add(lease.tuner)
-            if lease and step and not self._coordinator.report(lease.trial):
-                del self._leases[trial_id]
         return self.get_trial(trial_id)
 
     def end_trial(self, trial: Trial) -> None:
+        if trial.trial_id not in self._leases:  # as is usual, and then no decision holds it up
+            return
         with self._deciding():
             if lease := self._leases.pop(trial.trial_id, None):
                 self._coordinator.requeue(lease.trial)

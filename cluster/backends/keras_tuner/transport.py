@@ -19,6 +19,7 @@ from cluster.backends.keras_tuner.endpoint import TOKEN_VARIABLE, Endpoint
 from cluster.errors import StudyError
 
 _HEADER = "tunefleet-token"
+_MOST_BYTES = 2**30  # a trial's record may hold very many metrics
 _CHANNEL = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -27,6 +28,7 @@ _CHANNEL = [
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.keepalive_timeout_ms", 40_000),
     ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_receive_message_length", _MOST_BYTES),
 ]
 
 
@@ -59,6 +61,7 @@ def serve(oracle: keras_tuner.Oracle, endpoint: Endpoint) -> Any:
         options=[
             ("grpc.so_reuseport", 0),  # or two chiefs could share a port unnoticed
             ("grpc.http2.max_ping_strikes", 0),  # workers ping while they wait
+            ("grpc.max_receive_message_length", _MOST_BYTES),
         ],
     )
     protos.get_service_grpc().add_OracleServicer_to_server(OracleServicer(oracle), server)

@@ -17,7 +17,8 @@ from cluster.backends.keras_tuner.oracle import OBJECTIVE
 from cluster.backends.keras_tuner.transport import ChiefUnreachableError, Client
 from cluster.errors import StudyError
 from cluster.store import proof
-from cluster.store.directory import SupersededError
+from cluster.store.attempts import SupersededError
+from cluster.store.heads import Head
 from cluster.worker.context import WorkerContext
 from cluster.worker.runner import TrialRunner
 
@@ -55,11 +56,14 @@ class _Tuner(BaseTuner):
         try:
             context = self._context_for(values["run"])
             with self._heartbeat(trial.trial_id, context.config.search.worker_timeout / 5):
-                runner = TrialRunner(context, values["trial"])
+                text = values.pop("head")
+                head = Head.model_validate_json(text) if text else None
+                runner = TrialRunner(context, values["trial"], head)
                 # Step 0 offers the proof, and shows whether the lease has outlasted the set-up.
                 for step in count():
                     epochs = {"epochs": len(runner.trial.epochs)}
-                    trial.status = self.oracle.update_trial(trial.trial_id, epochs, step).status
+                    report = f"{trial.trial_id} {runner.committed.model_dump_json()}"
+                    trial.status = self.oracle.update_trial(report, epochs, step).status
                     self.last_answer = time.monotonic()
                     if trial.status != TrialStatus.RUNNING:
                         break

@@ -48,6 +48,7 @@ class TuneProcess:
 
     def __init__(self, child: Child, callbacks: Sequence[object]) -> None:
         self._child, self._callbacks = child, callbacks
+        self.scratch = child.scratch
 
     def done(self, timeout: float = 0) -> bool:
         return self._child.done(timeout)

@@ -5,12 +5,14 @@ from typing import Any
 
 from ray.tune import result as keys
 
+from cluster.store.heads import Head
 from cluster.store.records import Trial
 
 PROBLEM = "__problem__"  # in place of a result: why the worker can train no trial at all
+HEAD = "__head__"  # in a result: what the worker has committed, as JSON
 # Tune would overwrite a metric with one of these names, or act on it: `done` ends the trial.
 _RESERVED = {
-    *("trial", "epoch", "status", "perf", PROBLEM),
+    *("trial", "epoch", "status", "perf", PROBLEM, HEAD),
     *keys.AUTO_RESULT_KEYS,
     *keys.DEBUG_METRICS,
     keys.DONE,
@@ -20,6 +22,12 @@ _RESERVED = {
     keys.SHOULD_CHECKPOINT,
     keys.TIMESTEPS_THIS_ITER,
 }
+
+
+class Assignment(dict[str, Any]):
+    """A trial's config. Callbacks see only its parameters, and the worker also gets its head."""
+
+    head: Head | None = None
 
 
 def trial_name(number: int) -> str:

@@ -20,12 +20,14 @@ from cluster.backends.ray_tune import local, nodes
 from cluster.backends.ray_tune.callback_transfer import PackedCallbacks, State, state_of
 from cluster.backends.ray_tune.callbacks import UserCallbacks
 from cluster.backends.ray_tune.control import SearchEnded, Unsaved, ending_the_search
-from cluster.backends.ray_tune.results import PROBLEM, trial_name, trial_number
+from cluster.backends.ray_tune.results import HEAD, PROBLEM, Assignment, trial_name, trial_number
 from cluster.backends.ray_tune.schedulers import RAY_SCHEDULERS
 from cluster.backends.ray_tune.worker import Worker
 from cluster.errors import StudyError
+from cluster.processes import own_scratch
 from cluster.search.dispatcher import RETRIES
 from cluster.store.directory import Store
+from cluster.store.heads import Head
 from cluster.store.records import Run
 from cluster.worker.context import Job
 
@@ -87,6 +89,9 @@ class _TrialScheduler(Unsaved, FIFOScheduler):
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
         self._pending.append(trial)
+        trial.config = Assignment(trial.config)
+        with ending_the_search():
+            trial.config.head = self._coordinator.hand_over(trial_number(str(trial)))
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """The trial that gets a free actor. Tune cancels any that was starting for it.
@@ -102,7 +107,8 @@ class _TrialScheduler(Unsaved, FIFOScheduler):
         with ending_the_search():
             if PROBLEM in result:
                 raise StudyError(result[PROBLEM])
-            continues = self._coordinator.report(result["trial"])
+            head = Head.model_validate_json(result[HEAD]) if HEAD in result else None
+            continues = self._coordinator.report(result["trial"], head)
         params = self._coordinator.trials[result["trial"]].params
         if trial.config != params:  # a builder's are known only once it has built
             trial.set_config(dict(params))
@@ -110,6 +116,7 @@ class _TrialScheduler(Unsaved, FIFOScheduler):
         return TrialScheduler.CONTINUE if continues else TrialScheduler.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        trial.config = dict(trial.config)  # its head is out of date, so the retry reads the store
         with ending_the_search():
             self._coordinator.worker_died(trial_number(str(trial)))
 
@@ -130,7 +137,7 @@ def search(
 def _search(job: Job, address: str | None, callbacks: list[tune.Callback]) -> None:
     store = Store(job.location, on_outage=print)
     run = store.run(job.run)
-    coordinator = Coordinator(store, run, RAY_SCHEDULERS)
+    coordinator = Coordinator(store, run, RAY_SCHEDULERS, own_scratch())
     if not callbacks:
         _fit(_tuner(job, run, address, coordinator, []))
         return
@@ -175,7 +182,7 @@ def _tuner(
     coordinator: Coordinator,
     callbacks: list[tune.Callback],
 ) -> tune.Tuner:
-    directory, scratch = str(Path.cwd()), os.environ["TUNEFLEET_SCRATCH"]
+    directory, scratch = str(Path.cwd()), str(own_scratch())
     os.chdir(scratch)  # Ray puts this directory on each worker's import path
     env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     room, live_slots = _start_ray(job, run, address, env)

@@ -7,9 +7,9 @@ from typing import Any
 from ray import tune
 from ray.actor import exit_actor
 
-from cluster.backends.ray_tune.results import PROBLEM, result_of, trial_number
+from cluster.backends.ray_tune.results import HEAD, PROBLEM, result_of, trial_number
 from cluster.errors import StudyError
-from cluster.store.directory import SupersededError
+from cluster.store.attempts import SupersededError
 from cluster.store.records import Trial
 from cluster.worker.context import Job, WorkerContext
 from cluster.worker.runner import TrialRunner
@@ -32,6 +32,7 @@ class Worker(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._number = trial_number(self.trial_name)
+        self._head = getattr(new_config, "head", None)
         self._runner: TrialRunner | None = None
         return True
 
@@ -44,12 +45,14 @@ class Worker(tune.Trainable):
         except StudyError as error:
             return {PROBLEM: str(error)}
         self.config = trial.params  # Tune adds this to the result, and a builder may change it
-        return result_of(trial)
+        assert self._runner
+        return result_of(trial) | {HEAD: self._runner.committed.model_dump_json()}
 
     def _train_epoch(self) -> Trial:
         self._context = self._context or WorkerContext(self._job)
         if self._runner is None:
-            self._runner = TrialRunner(self._context, self._number)
+            self._runner = TrialRunner(self._context, self._number, self._head)
+            self._head = None
             # Time may have run out while the trial waited for a node, so report before training.
             if self._context.config.search.time_limit:
                 return self._runner.trial

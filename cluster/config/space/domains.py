@@ -163,7 +163,7 @@ class Range(_Conditional):
 
     @property
     def whole(self) -> bool:
-        return all(isinstance(n, int) for n in (self.min, self.max, self.step or 1))
+        return type(self.min) is type(self.max) is type(self.step or 1) is int
 
     @property
     def stepped(self) -> bool:

@@ -5,6 +5,7 @@ at each stop, and the trial is given up there if the rest would pay less than th
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -21,11 +22,14 @@ class Prospect:
     spreads: Floats  # how far each stop that is still to come may move that forecast
     seconds: Floats  # that it takes to reach each of them from the one before
 
+    @cached_property
+    def _later_moves(self) -> list[Floats]:
+        return [_chances(_LEADS, spread) for spread in self.spreads[1:]]
+
     def payoff(self, going_rate: float) -> float:
         """It is above `going_rate` just when the trial pays more than that."""
         improvement, seconds = np.maximum(_LEADS, 0), np.zeros(len(_LEADS))
-        for spread, cost in zip(self.spreads[:0:-1], self.seconds[:0:-1], strict=True):
-            chances = _chances(_LEADS, spread)
+        for chances, cost in zip(self._later_moves[::-1], self.seconds[:0:-1], strict=True):
             improvement, seconds = chances @ improvement, chances @ seconds + cost
             goes_on = improvement > going_rate * seconds
             improvement, seconds = improvement * goes_on, seconds * goes_on

@@ -13,8 +13,9 @@ from cluster.config.schema import MOST_REPEATS, Config, Objective
 from cluster.config.space.conditions import Space
 from cluster.errors import TrialsFailedError
 from cluster.processes import process_pool
+from cluster.store.attempts import Attempt
 from cluster.store.claim import claim
-from cluster.store.directory import Attempt, Store
+from cluster.store.directory import Store
 from cluster.store.records import Run, Trial
 from cluster.study.deciding.destinations import Location
 from cluster.study.deciding.outputs import scored_evidence
@@ -79,7 +80,7 @@ def confirm(
         if fresh or not (settled and heartbeat and heartbeat.outcome == "finished"):
             # These parameters have trained before, so a failure was most likely the machine's.
             for failed in (trial for trial in trials.values() if trial.status == "failed"):
-                attempt = Attempt(store, store.last_run_number(), failed.number)
+                attempt = Attempt.take_over(store, store.last_run_number(), failed.number)
                 attempt.begin(lambda trial: trial.but(suspect=True))
             Driver(store, plan, launcher, observer, fresh, _best_seed).drive()
         last = store.require_run()

@@ -15,8 +15,9 @@ from cluster import processes
 from cluster.config.schema import Config
 from cluster.errors import StudyError
 from cluster.store import checkpoints
+from cluster.store.attempts import Attempt
 from cluster.store.claim import claim, this_driver
-from cluster.store.directory import Attempt, Store
+from cluster.store.directory import Store
 from cluster.store.records import FurtherTraining, Run, Trial
 from cluster.study.observer import Observer
 from cluster.study.planning import machine
@@ -59,7 +60,7 @@ def trained_further(
         run = _start_run(store, chosen, config, refit, done + epochs, shares.gpus)
         if store.trial(0, run.since) is None:
             _add_trial(store, run, chosen, done, config, shares)
-        Attempt(store, run.number, 0).begin(_retried)
+        Attempt.take_over(store, run.number, 0).begin(_retried)
         job = Job(str(folder), run.number, config.data_path, shares.gpus)
         env, keras = shares.slots()[0], task_of(config).is_keras_model
         processes.call("cluster.worker.solo:train", job, env=env, log=follow, keras=keras)

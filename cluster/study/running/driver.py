@@ -6,16 +6,20 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any, Literal
 
-from cluster.analysis.progress import ProgressReader
+from cluster.analysis.progress import Progress
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.errors import StudyError, TrialsFailedError
 from cluster.processes import process_pool, start, start_early
 from cluster.store import checkpoints, images
+from cluster.store.attempts import Attempt
 from cluster.store.claim import claim, this_driver
-from cluster.store.directory import Attempt, Store
+from cluster.store.directory import Store
+from cluster.store.journal import JournalReader
 from cluster.store.records import Run, Trial, any_score
 from cluster.study.observer import Observer
 from cluster.study.planning import changes, machine
@@ -194,12 +198,12 @@ class Driver:
 
         trials |= self._pause(trials, is_due)
         self._observer.note(_heading(self._plan, len(trials)))
-        progress = ProgressReader(self._store, self._run, trials)
+        progress = Progress(self._run, trials)
 
         overtime = Overtime()
 
-        def watch() -> None:
-            self._observer.update(snapshot := progress.snapshot())
+        def watch(journal: JournalReader) -> None:
+            self._observer.update(snapshot := progress.after_news(journal.news()))
             overtime.check(snapshot)
 
         try:
@@ -207,12 +211,13 @@ class Driver:
                 is_local = self._plan.task.is_keras_model and not self._launcher.is_remote
                 if is_local and machine.memory_slots() > self._run.workers:
                     start_early(_SCORER, _scorer_environment(), keras=True)
-                self._wait(backend, watch)
+                self._wait(backend, partial(watch, JournalReader(Path(backend.scratch))))
         except OverdueError as overdue:
             self._observer.warn(str(overdue))
             self._pause(self._trials(), lambda trial: trial.status == "running")
-        self._observer.update(last := progress.snapshot(whole=True))
-        return {trial.number: trial for trial in last.trials}
+        trials = self._trials()
+        self._observer.update(progress.after(trials.values()))
+        return trials
 
     def _trials(self) -> dict[int, Trial]:
         return self._store.trials(self._run.since)
@@ -222,7 +227,7 @@ class Driver:
         blank = {"status": "paused", "worker": None, "reason": None, "traceback": None}
         changed = {}
         for number in (number for number, trial in trials.items() if due(trial)):
-            attempt = Attempt(self._store, self._run.number, number)
+            attempt = Attempt.take_over(self._store, self._run.number, number)
             attempt.begin(lambda trial: trial.but(**blank) if due(trial) else trial)
             changed[number] = attempt.trial
         return changed
@@ -243,7 +248,7 @@ class Driver:
             began = time.monotonic()
             watch()
             self._heartbeat.check()
-            pause = min(2, max(0.25, 20 * (time.monotonic() - began)))  # spare the cores
+            pause = min(30, max(0.25, 20 * (time.monotonic() - began)))  # spare the cores
         return running.result()
 
     def _score_winner(self, trials: dict[int, Trial]) -> None:

@@ -10,13 +10,14 @@ from cluster.store.claim import HEARTBEAT_SECONDS
 from cluster.store.directory import Store
 from cluster.store.records import Heartbeat, Run
 from cluster.study.running.run_log import RunLog
+from trainables.errors import ExplainedError
 
 
 class HeartbeatWriter:
     def __init__(self, store: Store, run: Run, log: RunLog) -> None:
         self._store, self._run, self._log = store, run, log
         self._stopped, self._writing = threading.Event(), threading.Lock()
-        self._error: StudyError | None = None
+        self._error: ExplainedError | None = None
         self.displaced = False
         threading.Thread(target=self._beat, daemon=True).start()
 
@@ -44,5 +45,5 @@ class HeartbeatWriter:
                     if not self._stopped.is_set():
                         self._store.set_heartbeat(self._run.number, Heartbeat(seen=time.time()))
                         self._log.sync()
-        except StudyError as error:
+        except ExplainedError as error:
             self._error = error

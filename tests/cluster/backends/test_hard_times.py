@@ -1,5 +1,6 @@
 """Outages, freezes, hangs and slow machines, with real processes."""
 
+import signal
 import time
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from pyarrow import fs
 
 from cluster import study
 from cluster.study.running import overtime
+from scripts import slow_s3
 from tests.support import assert_toy_curves, free_port, wait_for
 
 SPACE = {"x": {"min": 0.0, "max": 1.0}, "seconds": 0.2}
@@ -116,3 +118,17 @@ def test_a_trial_that_spoils_its_process_costs_no_other_trial(project, backend):
     project.cli("run", "s.yaml")
     assert [trial.status for trial in project.trials()] == ["failed", "completed"]
     assert project.repeats() == 0
+
+
+@pytest.mark.long
+def test_a_silent_server_is_announced_and_does_not_hold_up_ctrl_c(project):
+    with slow_s3.serving() as s3:
+        search = SHORT | {"trials": 1000}
+        project.configure(backend="keras_tuner", space=SPACE, search=search, storage=s3.uri("runs"))
+        driver = project.start("run", "s.yaml")
+        wait_for(lambda: len(project.ledger()) >= 3)
+        s3.delay = 600
+        assert any("the storage does not answer (it is silent)" in line for line in driver.stderr)
+        driver.send_signal(signal.SIGINT)
+        assert driver.wait(40) == 130
+    wait_for(lambda: not project.leftovers(), 10)

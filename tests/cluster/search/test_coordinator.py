@@ -3,7 +3,8 @@
 import pytest
 
 from cluster.backends.coordinator import Coordinator
-from cluster.store.directory import Attempt, Store
+from cluster.store.attempts import Attempt
+from cluster.store.directory import Store
 from tests.support import KilledError
 
 
@@ -17,8 +18,8 @@ def test_a_trial_that_has_just_ended_by_itself_is_not_stopped(quick):
     coordinator = Coordinator(store, store.require_run())
     assert coordinator.next_trial() == 1
     # Unknown to the coordinator, a worker that was given up for dead ends the waiting trial.
-    Attempt(store, 1, 0).begin(lambda trial: trial.but(status="failed", reason="its own"))
-    Attempt(store, 1, 1).begin(lambda trial: trial.but(status="completed"))
+    Attempt.take_over(store, 1, 0).begin(lambda trial: trial.but(status="failed", reason="its own"))
+    Attempt.take_over(store, 1, 1).begin(lambda trial: trial.but(status="completed"))
     assert not coordinator.report(1)
     assert coordinator.is_over()
     assert (store.trial(0, 1).status, store.trial(0, 1).reason) == ("failed", "its own")

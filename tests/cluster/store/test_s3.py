@@ -15,7 +15,7 @@ from cluster.config.schema import Data
 from cluster.store import images
 from cluster.store.directory import Store
 from cluster.worker.data import load_data, silent
-from tests.support import encoded
+from tests.support import encoded, wait_for
 from trainables.data import cache, shards
 
 
@@ -99,6 +99,7 @@ def test_a_signal_during_an_upload_leaves_the_whole_file(bucket, request):
     with pytest.raises(KeyboardInterrupt):
         files.write("record.json", b"whole")
     files._fs = s3
+    wait_for(lambda: files.read("record.json") is not None, 10)
     assert files.read("record.json") == b"whole"
 
 

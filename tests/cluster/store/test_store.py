@@ -11,7 +11,8 @@ import pytest
 from cluster import study
 from cluster.search.schedulers import forecast, halving
 from cluster.store import claim, files, outages, proof
-from cluster.store.directory import Attempt, Store, SupersededError
+from cluster.store.attempts import Attempt, SupersededError
+from cluster.store.directory import Store
 from cluster.store.records import Heartbeat
 from cluster.study import InputError, StudyError
 from tests.support import ROOT, KilledError, assert_toy_curves
@@ -31,19 +32,20 @@ def killed_after(project, steps, **config):
 
 def test_a_writer_given_up_for_dead_cannot_change_its_successors_trial(quick):
     store = killed_after(quick, 2, **ONE)
-    zombie = Attempt(store, 1, 0)
+    zombie = Attempt.take_over(store, 1, 0)
     finished = quick.run().results
     with pytest.raises(SupersededError):
-        zombie.commit(zombie.trial.but(status="failed"))
+        zombie.begin(lambda trial: trial.but(status="failed"))
+    zombie.commit(zombie.trial.but(status="failed"))
     with pytest.raises(SupersededError):
-        Attempt(store, 1, 0)
+        Attempt.take_over(store, 1, 0)
     assert quick.results() == finished
 
 
 def test_an_epoch_committed_during_a_takeover_is_kept(quick):
     store = killed_after(quick, 1, **ONE)
-    (old := Attempt(store, 1, 0)).begin(lambda trial: trial)
-    new = Attempt(store, 2, 0)
+    (old := Attempt.take_over(store, 1, 0)).begin(lambda trial: trial)
+    new = Attempt.take_over(store, 2, 0)
     old.commit(old.trial.but(epochs=old.trial.epochs * 2))
     new.begin(lambda trial: trial.but(status="paused"))
     assert len(store.trial(0, since=1).epochs) == 2
@@ -179,8 +181,8 @@ def test_a_study_in_format_1_opens_whole_and_continues(quick):
 
 def test_a_later_format_is_refused(quick):
     quick.study.mkdir(parents=True)
-    (quick.study / "study.json").write_text('{"format": 3}')
-    with pytest.raises(InputError, match="has format 3"):
+    (quick.study / "study.json").write_text('{"format": 4}')
+    with pytest.raises(InputError, match="has format 4"):
         quick.results()
 
 
@@ -196,7 +198,7 @@ def test_a_copy_of_the_study_is_not_taken_for_shared_storage(quick):
 def test_status_tells_a_live_study_from_a_silent_or_an_ended_one(quick):
     store = killed_after(quick, 2, **ONE)
     assert study.status("runs/s").state == "interrupted"
-    Attempt(store, 1, 0).begin(lambda trial: trial.but(status="running", worker="far:7"))
+    Attempt.take_over(store, 1, 0).begin(lambda trial: trial.but(status="running", worker="far:7"))
     store.set_heartbeat(1, Heartbeat(seen=time.time()))
     live = study.status("runs/s")
     assert (live.state, live.workers["far:7"].epochs, live.results[0].score) == ("running", 2, 1)
