@@ -211,3 +211,13 @@ def write_digits(folder):
     write_parquet(folder / "train-0.parquet", images[:900], labels[:900])
     write_parquet(folder / "test-0.parquet", images[900:1200], labels[900:1200])
     return pixels[900:1200], labels[900:1200]
+
+
+def pretend_cards(project, monkeypatch, count, mebibytes=24000, listing=""):
+    rows = "".join(f"{n}, GPU-{n}abc, 8.6, {mebibytes}\\n" for n in range(count))
+    text = f"#!/bin/sh\nif [ $1 = -L ]; then printf '{listing}'; else printf '{rows}'; fi\n"
+    (script := project.folder / "nvidia-smi").write_text(text)
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project.folder}:{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    return project

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from cluster.backends import user_classes
 from cluster.backends.trial_writer import TrialWriter
-from cluster.errors import TrialsFailedError
+from cluster.errors import StudyError, TrialsFailedError
+from cluster.search.blame import Blame
 from cluster.search.changes import AbortRun, AddTrial, RetireTrials, UpdateTrial
 from cluster.search.dispatcher import Dispatcher
 from cluster.search.samplers.proposer import Proposer
@@ -40,6 +41,7 @@ class Coordinator:
         proposer = Proposer(run, sampler, task.declares_parameters)
         stored = store.trials(run.since)
         self._writer = TrialWriter(store, run, stored.values())
+        self.blame, self._announced = Blame(clock().read), set[str]()
         self._journal = JournalWriter(scratch, stored) if scratch else None
         for trial in stored.values():
             self._writer.index(trial)
@@ -51,10 +53,21 @@ class Coordinator:
         """Each trial, as it was last read or written."""
         return self._dispatcher.trials
 
-    def next_trial(self) -> int | None:
-        number = self._dispatcher.next_trial()
+    def next_trial(self, place: str | None = None) -> int | None:
+        """For a worker at this place. If that is not known yet, the worker must heed `avoided`."""
+        if place:
+            self.blame.hear_from(place)
+            if place in self.blame.benched():
+                return None
+        number = self._dispatcher.next_trial(self.blame.unwanted_at(place) if place else ())
         self._write_changes()
+        if place and number is not None:
+            self.blame.started(number, place)
         return number
+
+    def avoided(self, number: int) -> set[str]:
+        """The places where this trial must not train now."""
+        return self.blame.benched() | self.blame.avoided_by(number)
 
     def hand_over(self, number: int) -> Head | None:
         """For the worker that gets this trial. If it is None, that must read the store."""
@@ -70,17 +83,57 @@ class Coordinator:
 
     def report(self, number: int, head: Head | None = None) -> bool:
         """`head` is what the worker has committed. Without it, the store is read."""
-        continues = self._dispatcher.report(self._received(head) if head else self._read(number))
-        self._write_changes()
+        trial = self._received(head) if head else self._read(number)
+        self._note_progress(trial)
+        if _has_faulted(trial) and self._may_be_the_place(trial):
+            self._writer.revive(number)
+            self.requeue(number)
+            return False
+        continues = self._dispatcher.report(trial)
+        self._settle(number, has_left=not continues)
         return continues
 
     def worker_died(self, number: int) -> None:
-        self._dispatcher.worker_died(self._read(number))
-        self._write_changes()
+        self._note_progress(trial := self._read(number))
+        if self._may_be_the_place(trial) and _has_faulted(trial):  # recorded before it exited
+            trial = self._writer.revive(number)
+        self._dispatcher.worker_died(trial)
+        self._settle(number, has_left=True)
+
+    def worker_broke(self, number: int, place: str, problem: str) -> None:
+        """It can train no trial at all. That ends the run only if no other place can."""
+        self.requeue(number)
+        if not self.blame.set_aside(place, problem):
+            raise StudyError(problem)
+        self._announce()
 
     def requeue(self, number: int) -> None:
         self._dispatcher.requeue(self._read(number))
+        self._settle(number, has_left=True)
+
+    def _may_be_the_place(self, trial: Trial) -> bool:
+        """Notes a fault, unless the trial had ended: Ray's retry reports its failure once more."""
+        has_ended = self.trials[trial.number].ended
+        return not has_ended and self.blame.faulted(trial.number, trial.reason or "its worker died")
+
+    def _note_progress(self, trial: Trial) -> None:
+        if len(trial.epochs) > len(self.trials[trial.number].epochs):
+            self.blame.trained(trial.number)
+            self._announce()
+
+    def _settle(self, number: int, has_left: bool) -> None:
+        if has_left:
+            self.blame.left(number)
+        if self.trials[number].ended:
+            self.blame.ended(number)
         self._write_changes()
+
+    def _announce(self) -> None:
+        for place in self.blame.aside.keys() - self._announced:
+            self._announced.add(place)
+            print(message := f"worker {place} is set aside: {self.blame.aside[place]}")
+            if self._journal:
+                self._journal.warn(message)
 
     def _received(self, head: Head) -> Trial:
         known = self.trials[head.number].epochs
@@ -117,3 +170,7 @@ class Coordinator:
                     for number in numbers:
                         self._writer.mark_suspect(number)
                     raise TrialsFailedError(message)
+
+
+def _has_faulted(trial: Trial) -> bool:
+    return trial.status == "failed" and not trial.infeasible

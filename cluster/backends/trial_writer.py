@@ -82,6 +82,15 @@ class TrialWriter:
         attempt = Attempt.take_over(self._store, self._run.number, number)
         attempt.begin(lambda trial: trial.but(suspect=True))
 
+    def revive(self, number: int) -> Trial:
+        """Take back its failure, which may have been its worker's."""
+        self.doubt(number)
+        attempt = Attempt.take_over(
+            self._store, self._run.number, number, self._handed.get(number, 0)
+        )
+        attempt.begin(lambda trial: trial.but(status="paused", reason=None, traceback=None))
+        return attempt.trial
+
     def flush(self) -> None:
         self._background.wait_for_all()
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import count
 from typing import Any
 
@@ -51,13 +51,18 @@ class Dispatcher:
         self._streak = Streak(self.trials.values())
         self._replay()
 
-    def next_trial(self) -> int | None:
-        """A trial to train now, if there is one."""
-        if not self._find_work():
-            return None
-        number = self._ready.popleft()
-        self._running.add(number)
-        return number
+    def next_trial(self, unwanted: Collection[int] = ()) -> int | None:
+        """A trial to train now, if there is one. The `unwanted` are left for another worker."""
+        passed_over = [number for number in self._ready if number in unwanted]
+        for number in passed_over:  # they count as running, so that the study does not end
+            self._ready.remove(number)
+            self._running.add(number)
+        chosen = self._ready.popleft() if self._find_work() else None
+        self._running.difference_update(passed_over)
+        self._ready.extendleft(reversed(passed_over))
+        if chosen is not None:
+            self._running.add(chosen)
+        return chosen
 
     def is_over(self) -> bool:
         return not self._running and not self._find_work()

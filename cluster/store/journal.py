@@ -1,13 +1,14 @@
 """Tells the driver of each change to a trial by a local file, so that it need not poll."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from cluster.store.heads import Head
 from cluster.store.records import Trial
 
-_NAME = "journal"
+_NAME, _WARNING = "journal", b"!"
 
 
 class JournalWriter:
@@ -22,10 +23,14 @@ class JournalWriter:
             self._file.write(head.model_dump_json().encode() + b"\n")
             self._told[trial.number] = len(trial.epochs)
 
+    def warn(self, message: str) -> None:
+        with suppress(OSError):
+            self._file.write(_WARNING + json.dumps(message).encode() + b"\n")
+
 
 class JournalReader:
-    def __init__(self, folder: Path) -> None:
-        self._path, self._position = folder / _NAME, 0
+    def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
+        self._path, self._position, self._warn = folder / _NAME, 0, warn
 
     def news(self) -> Iterator[Head]:
         with suppress(FileNotFoundError), self._path.open("rb") as file:
@@ -34,4 +39,7 @@ class JournalReader:
                 if line.endswith(b"\n"):  # or it is still being written
                     self._position += len(line)
                     with suppress(ValueError):  # a full disk may have cut it short
-                        yield Head.model_validate_json(line)
+                        if line.startswith(_WARNING):
+                            self._warn(json.loads(line[1:]))
+                        else:
+                            yield Head.model_validate_json(line)

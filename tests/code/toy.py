@@ -19,6 +19,8 @@ class Toy:
             where = f"{socket.gethostname()}/{os.environ.get('CUDA_VISIBLE_DEVICES')}"
             ledger.write(f"{os.getpid()}@{where} {self.x!r} {self.fault} {epoch}\n")
         print("chatter from the trainable")
+        if (bad := folder / f"bad-{os.environ.get('CUDA_VISIBLE_DEVICES')}").exists():
+            exec(bad.read_text())  # this card's fault
         time.sleep(self.seconds)
         if (folder / "broken").exists():
             raise RuntimeError((folder / "broken").read_text())

@@ -32,6 +32,11 @@ class Assignment:
     wait: float = math.inf
 
 
+def place_of(tuner_id: str) -> str:
+    """The workers of one command that share a GPU, or have none, are taken to fail alike."""
+    return tuner_id.rpartition("#")[0]
+
+
 def launch_chief(job: Job, endpoint: Endpoint, env: Mapping[str, str], log: Log) -> Child:
     return start(_CHIEF, {**env, **_NO_GPU}, log, keras=True).call(job, endpoint)
 
@@ -69,6 +74,11 @@ class Workers:
                     self._false_starts[slot] = (self._false_starts[slot] + 1) * error.while_loading
                     if self._false_starts[slot] >= _MOST_FALSE_STARTS:
                         raise
+                except StudyError as error:
+                    self._log(f"worker {slot} has ended: {error}\n")
+                    dismissed = True
+                    if len(self._children) == 1:  # or the others may carry on
+                        raise
             del self._children[slot]
             if not dismissed:
                 self._children[slot] = self._start(slot)
@@ -80,7 +90,10 @@ class Workers:
 
     def _start(self, slot: int) -> Child:
         child = start(_WORKER, self._slots[slot], self._log, keras=True)
-        return child.call(self._assignment, f"{self._prefix}-{slot}")
+        cards = self._slots[slot].get("CUDA_VISIBLE_DEVICES")
+        return child.call(
+            self._assignment, f"{self._prefix}{f', GPU {cards}' if cards else ''}#{slot}"
+        )
 
 
 class LocalFleet:

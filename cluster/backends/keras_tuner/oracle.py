@@ -15,6 +15,7 @@ import keras_tuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 
 from cluster.backends.coordinator import Coordinator
+from cluster.backends.keras_tuner.launch import place_of
 from cluster.errors import StudyError
 from cluster.store import proof
 from cluster.store.clock import clock
@@ -57,7 +58,11 @@ class LeasingOracle(keras_tuner.Oracle):
         with self._deciding():
             # A tuner that asks while it holds a lease has been restarted.
             self._revoke([key for key, lease in self._leases.items() if lease.tuner == tuner_id])
-            if not self.over.is_set() and (number := self._coordinator.next_trial()) is not None:
+            place = place_of(tuner_id)
+            if why := self._coordinator.blame.aside.get(place):
+                return _message("", TrialStatus.RUNNING, problem=f"{place} is set aside: {why}")
+            number = None if self.over.is_set() else self._coordinator.next_trial(place)
+            if number is not None:
                 key = next(self._lease_ids)
                 self._leases[key] = _Lease(number, tuner_id, clock().read())
                 head = self._coordinator.hand_over(number)
@@ -97,9 +102,10 @@ class LeasingOracle(keras_tuner.Oracle):
             return
         with self._deciding():
             if lease := self._leases.pop(trial.trial_id, None):
-                self._coordinator.requeue(lease.trial)
                 if problem := trial.hyperparameters.values.get("problem"):
-                    raise StudyError(problem)
+                    self._coordinator.worker_broke(lease.trial, place_of(lease.tuner), problem)
+                else:
+                    self._coordinator.requeue(lease.trial)
 
     def expire_leases(self) -> None:
         with self._deciding():

@@ -53,6 +53,8 @@ class _Tuner(BaseTuner):
     def run_trial(self, trial: Trial) -> int:
         self._backoff = 0.0
         values = trial.hyperparameters.values
+        if "problem" in values:  # the chief has set this worker aside
+            return 0
         try:
             context = self._context_for(values["run"])
             with self._heartbeat(trial.trial_id, context.config.search.worker_timeout / 5):

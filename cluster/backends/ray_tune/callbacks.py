@@ -11,7 +11,7 @@ from ray.tune.logger import JsonLoggerCallback
 
 from cluster.backends.coordinator import Coordinator
 from cluster.backends.ray_tune.control import Unsaved, ending_the_search
-from cluster.backends.ray_tune.results import HEAD
+from cluster.backends.ray_tune.results import HEAD, IDLE, PLACE
 from cluster.errors import StudyError
 from cluster.store.files import Files
 from trainables.user_code import describe
@@ -53,7 +53,8 @@ class UserCallbacks(Unsaved, Callback):
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
         number = result["trial"]
-        result.pop(HEAD, None)
+        for key in (HEAD, PLACE, IDLE):
+            result.pop(key, None)
         # Known only here, after the scheduler has decided. Tune keeps it in `last_result` too.
         stored = self._coordinator.trials[number]
         result["status"] = stored.status if result["done"] else "running"

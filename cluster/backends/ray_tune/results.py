@@ -1,6 +1,7 @@
 """How a trial and its epochs look to Tune, and so to its callbacks."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 from ray.tune import result as keys
@@ -10,9 +11,11 @@ from cluster.store.records import Trial
 
 PROBLEM = "__problem__"  # in place of a result: why the worker can train no trial at all
 HEAD = "__head__"  # in a result: what the worker has committed, as JSON
+PLACE = "__place__"  # in a trial's first result: where its worker is
+IDLE = "__idle__"  # in place of a result: the worker must not train this trial
 # Tune would overwrite a metric with one of these names, or act on it: `done` ends the trial.
 _RESERVED = {
-    *("trial", "epoch", "status", "perf", PROBLEM, HEAD),
+    *("trial", "epoch", "status", "perf", PROBLEM, HEAD, PLACE, IDLE),
     *keys.AUTO_RESULT_KEYS,
     *keys.DEBUG_METRICS,
     keys.DONE,
@@ -25,9 +28,11 @@ _RESERVED = {
 
 
 class Assignment(dict[str, Any]):
-    """A trial's config. Callbacks see only its parameters, and the worker also gets its head."""
+    """A trial's config. Callbacks see only its parameters, and the worker gets the rest too."""
 
     head: Head | None = None
+    avoided: Collection[str] = ()  # the places where it must not train
+    is_void = False  # another Tune trial has taken its place
 
 
 def trial_name(number: int) -> str:

@@ -1,19 +1,32 @@
 """The Tune trainable. One actor serves trial after trial."""
 
 import os
+import socket
+import time
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
+import ray
 from ray import tune
 from ray.actor import exit_actor
 
-from cluster.backends.ray_tune.results import HEAD, PROBLEM, result_of, trial_number
+from cluster.backends.ray_tune.results import (
+    HEAD,
+    IDLE,
+    PLACE,
+    PROBLEM,
+    Assignment,
+    result_of,
+    trial_number,
+)
 from cluster.errors import StudyError
 from cluster.store.attempts import SupersededError
-from cluster.store.records import Trial
 from cluster.worker.context import Job, WorkerContext
 from cluster.worker.runner import TrialRunner
 from trainables.hardware import collect_garbage_rarely
+
+_IDLE_SECONDS = 0.5
 
 
 class Worker(tune.Trainable):
@@ -26,37 +39,48 @@ class Worker(tune.Trainable):
         with suppress(OSError):  # another node may not have the driver's working directory
             os.chdir(directory)
         collect_garbage_rarely()
-        self._job = job
+        self._job, self._place = job, _place()
         self._context: WorkerContext | None = None
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._number = trial_number(self.trial_name)
-        self._head = getattr(new_config, "head", None)
+        given = new_config if isinstance(new_config, Assignment) else Assignment()
+        self._number, self._head = trial_number(self.trial_name), given.head
+        self._is_idle = given.is_void or self._place in given.avoided
         self._runner: TrialRunner | None = None
+        self._steps = count()
         return True
 
     def step(self) -> dict[str, Any]:
+        nothing = {"trial": self._number, "epoch": 0, PLACE: self._place}
+        if self._is_idle:  # it holds this slot, so that Ray puts the trial elsewhere
+            time.sleep(_IDLE_SECONDS if next(self._steps) else 0)
+            return nothing | {IDLE: True}
         try:
-            trial = self._train_epoch()
+            runner = self._advance()
         except SupersededError:
             self._runner = None
-            return {"trial": self._number, "epoch": 0}
+            return nothing
         except StudyError as error:
-            return {PROBLEM: str(error)}
-        self.config = trial.params  # Tune adds this to the result, and a builder may change it
-        assert self._runner
-        return result_of(trial) | {HEAD: self._runner.committed.model_dump_json()}
+            self._is_idle = True
+            return nothing | {PROBLEM: str(error)}
+        self.config = runner.trial.params  # Tune adds it to the result, and a builder may change it
+        return nothing | result_of(runner.trial) | {HEAD: runner.committed.model_dump_json()}
 
-    def _train_epoch(self) -> Trial:
+    def _advance(self) -> TrialRunner:
         self._context = self._context or WorkerContext(self._job)
         if self._runner is None:
+            # The first step trains nothing. It tells where the trial is, and time may have run out.
             self._runner = TrialRunner(self._context, self._number, self._head)
             self._head = None
-            # Time may have run out while the trial waited for a node, so report before training.
-            if self._context.config.search.time_limit:
-                return self._runner.trial
+            return self._runner
         self._runner.step()
         if self._runner.has_raised:  # Tune starts a new actor, which reports the failure
             exit_actor()
-        return self._runner.trial
+        return self._runner
+
+
+def _place() -> str:
+    """The node's id tells apart nodes that share a host."""
+    node = f"{socket.gethostname()} (Ray id {ray.get_runtime_context().get_node_id()[:8]})"
+    return f"{node}, GPU {cards}" if (cards := os.environ.get("CUDA_VISIBLE_DEVICES")) else node

@@ -211,7 +211,9 @@ class Driver:
                 is_local = self._plan.task.is_keras_model and not self._launcher.is_remote
                 if is_local and machine.memory_slots() > self._run.workers:
                     start_early(_SCORER, _scorer_environment(), keras=True)
-                self._wait(backend, partial(watch, JournalReader(Path(backend.scratch))))
+                journal = JournalReader(Path(backend.scratch), self._observer.warn)
+                self._wait(backend, partial(watch, journal))
+                self._observer.update(progress.after_news(journal.news()))  # its last warnings
         except OverdueError as overdue:
             self._observer.warn(str(overdue))
             self._pause(self._trials(), lambda trial: trial.status == "running")

@@ -12,7 +12,7 @@ from pyarrow import fs
 from cluster import study
 from cluster.study.running import overtime
 from scripts import slow_s3
-from tests.support import assert_toy_curves, free_port, wait_for
+from tests.support import assert_toy_curves, free_port, pretend_cards, wait_for
 
 SPACE = {"x": {"min": 0.0, "max": 1.0}, "seconds": 0.2}
 SHORT = {"scheduler": "none", "sampler": "random", "trials": 4, "max_epochs": 3}
@@ -132,3 +132,33 @@ def test_a_silent_server_is_announced_and_does_not_hold_up_ctrl_c(project):
         driver.send_signal(signal.SIGINT)
         assert driver.wait(40) == 130
     wait_for(lambda: not project.leftovers(), 10)
+
+
+CARD_FAULTS = {
+    "crash": "os.kill(os.getpid(), signal.SIGKILL)",
+    "raise": "raise RuntimeError('no kernel image')",
+    "full disk": "raise OSError(28, 'No space left on device')",
+}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("fault", CARD_FAULTS)
+def test_a_bad_worker_is_set_aside_by_name_and_costs_no_trial(project, monkeypatch, backend, fault):
+    pretend_cards(project, monkeypatch, 3)
+    (project.folder / "bad-1").write_text(f"time.sleep(1); {CARD_FAULTS[fault]}")
+    keys = {"space": SPACE | {"seconds": 1}, "search": SHORT | {"trials": 20, "max_epochs": 2}}
+    project.configure(backend=backend, resources={"workers": 3}, **keys)
+    assert "GPU 1 is set aside: " in project.cli("run", "s.yaml").err
+    assert [result.status for result in project.results()] == ["completed"] * 20
+    assert_toy_curves(project.results())
+
+
+@pytest.mark.long
+def test_bad_trials_cost_no_worker(project, monkeypatch, backend):
+    pretend_cards(project, monkeypatch, 2)
+    space = {"x": [0.1, 0.2], "fault": ["none", "raise", "die"], "seconds": 0.3}
+    search = SHORT | {"sampler": "grid", "trials": 6}
+    project.configure(backend=backend, space=space, search=search)
+    assert "set aside" not in project.cli("run", "s.yaml").err
+    statuses = {(trial.params["fault"], trial.status) for trial in project.trials()}
+    assert statuses == {("none", "completed"), ("raise", "failed"), ("die", "failed")}

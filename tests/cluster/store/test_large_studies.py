@@ -75,6 +75,7 @@ def test_on_s3_a_study_takes_few_requests_and_keeps_only_the_best_checkpoints(qu
     assert s3.requests.total() - before < 11 * sum(result.epochs for result in results)
     assert_toy_curves(results)
     assert quick.repeats() == 0
-    assert study.results(location := s3.uri(f"{scheduler}/s")) == results
+    location = s3.uri(f"{scheduler}/s")
+    assert study.results(location) == results
     kept = {int(name[:5]) for name in Store(location).files.names("checkpoints")}
     assert kept == {result.trial for result in results[:3]}

@@ -14,7 +14,7 @@ from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.config.schema import Resources
 from cluster.study import InputError
 from cluster.study.planning import launchers, machine
-from tests.support import DIGITS, ROOT
+from tests.support import DIGITS, ROOT, pretend_cards
 from trainables import hardware
 
 
@@ -39,16 +39,6 @@ def test_a_trial_cannot_span_nodes_nor_a_fraction_span_cards():
     assert Node(16, 2).slots(1, 0.4) == 4
     with pytest.raises(InputError, match="on one machine"):
         gpu_share(Resources(gpus=4), [Node(16, 2, count=8)], 99)
-
-
-def pretend_cards(project, monkeypatch, count, mebibytes=24000, listing=""):
-    rows = "".join(f"{n}, GPU-{n}abc, 8.6, {mebibytes}\\n" for n in range(count))
-    text = f"#!/bin/sh\nif [ $1 = -L ]; then printf '{listing}'; else printf '{rows}'; fi\n"
-    (script := project.folder / "nvidia-smi").write_text(text)
-    script.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{project.folder}:{os.environ['PATH']}")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    return project
 
 
 @pytest.fixture
