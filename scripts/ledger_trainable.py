@@ -1,12 +1,32 @@
 """A cheap trainable that notes each epoch it starts, for the chaos and scale scripts."""
 
+import errno
 import json
 import os
+import signal
 import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+CARD_FAULTS = ("crash", "raise", "full disk")
+
+
+def bad_card_file(folder: Path, card: str) -> Path:
+    """While it holds one of `CARD_FAULTS`, every epoch on this card meets that."""
+    return folder / f"bad-{card}"
+
+
+def _meet_the_cards_fault(folder: Path) -> None:
+    file = bad_card_file(folder, os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+    match file.exists() and file.read_text():
+        case "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "raise":
+            raise RuntimeError("an uncorrectable ECC error was encountered")
+        case "full disk":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 class Ledgered:
@@ -21,6 +41,7 @@ class Ledgered:
     def train_epoch(self, epoch: int) -> dict[str, float]:
         with Path(os.environ["LEDGER"]).open("a") as ledger:
             ledger.write(f"{time.time()} {os.getpid()} {self.x!r} {epoch}\n")
+        _meet_the_cards_fault(Path(os.environ["LEDGER"]).parent)
         end = time.monotonic() + self.seconds
         while (left := end - time.monotonic()) > 0:
             time.sleep(0 if self.busy else left)

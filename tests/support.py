@@ -22,6 +22,7 @@ from PIL import Image
 
 from cluster import study
 from cluster.store.directory import Store
+from scripts.pretend_gpus import write_nvidia_smi
 from trainables.data import named
 from trainables.data.images import TEST, TRAINING
 from trainables.data.splits import Split
@@ -214,10 +215,7 @@ def write_digits(folder):
 
 
 def pretend_cards(project, monkeypatch, count, mebibytes=24000, listing=""):
-    rows = "".join(f"{n}, GPU-{n}abc, 8.6, {mebibytes}\\n" for n in range(count))
-    text = f"#!/bin/sh\nif [ $1 = -L ]; then printf '{listing}'; else printf '{rows}'; fi\n"
-    (script := project.folder / "nvidia-smi").write_text(text)
-    script.chmod(0o755)
+    write_nvidia_smi(project.folder, count, mebibytes, listing)
     monkeypatch.setenv("PATH", f"{project.folder}:{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     return project

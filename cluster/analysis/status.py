@@ -10,7 +10,9 @@ from cluster.analysis.progress import Progress
 from cluster.config.schema import Objective
 from cluster.store.claim import LEASE_SECONDS
 from cluster.store.directory import Store
-from cluster.store.records import Run
+from cluster.store.records import Run, Trial
+
+_HUNG_SECONDS, _HUNG_EPOCHS = 60, 3  # whichever is longer, by the study's longest epoch
 
 
 def state_of(store: Store, run: Run) -> tuple[str, float]:
@@ -23,6 +25,16 @@ def state_of(store: Store, run: Run) -> tuple[str, float]:
     return state, silence
 
 
+def _overlong(busy: list[Trial], trials: list[Trial]) -> dict[int, float]:
+    longest = max((epoch.seconds for trial in trials for epoch in trial.epochs), default=0)
+    usual, found = max(_HUNG_SECONDS, _HUNG_EPOCHS * longest), {}
+    for trial in busy:
+        began = max([trial.taken, *(epoch.ended for epoch in trial.epochs[-1:])])
+        if longest and began and (seconds := time.time() - began) > usual:
+            found[trial.number] = seconds
+    return found
+
+
 @dataclass(frozen=True)
 class Status:
     state: str  # running, finished, interrupted, failed, or silent if the driver seems dead
@@ -32,7 +44,8 @@ class Status:
     trials: int  # the cap
     results: list[Result]  # best first
     workers: dict[str, Result]  # the trial that each one is training
-    seconds_left: float | None
+    overlong: dict[int, float]  # by trial, the seconds so far of each epoch that may have hung
+    seconds_left: float | None  # None if it cannot be told
     guessing: Diagnosis | None  # set if the leader is no better than a guess
 
     @classmethod
@@ -43,6 +56,7 @@ class Status:
         ranking, live = run.ranking, state == "running"
         busy = [trial for trial in snapshot.trials if live and trial.status == "running"]
         evidence = Evidence(store, run, ranking.best_first(snapshot.trials))
+        overlong = _overlong(busy, snapshot.trials)
         return cls(
             state=state,
             host=run.host,
@@ -51,6 +65,7 @@ class Status:
             trials=max(run.trials, len(snapshot.trials)),
             results=leaderboard(snapshot.trials, ranking),
             workers={trial.worker or "": Result.of(trial, ranking) for trial in busy},
-            seconds_left=snapshot.seconds_left if live else None,
+            overlong=overlong,
+            seconds_left=snapshot.seconds_left if live and not overlong else None,
             guessing=no_better_than_guessing(evidence),
         )

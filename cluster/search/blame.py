@@ -31,6 +31,7 @@ class Blame:
         self._places: dict[str, _Place] = {}
         self._training: dict[int, str] = {}
         self._faults: dict[int, list[str]] = defaultdict(list)  # in each trial's current epoch
+        self._last_fault: dict[int, str] = {}
 
     def hear_from(self, place: str) -> None:
         self._places.setdefault(place, _Place(0)).heard = self._clock()
@@ -62,7 +63,9 @@ class Blame:
         if (name := self._training.get(trial)) is None:
             return False
         place, faults = self._places[name], self._faults[trial]
-        is_confirmed = (bool(faults) and place.is_sound) or len(faults) >= RETRIES
+        is_repeat = bool(faults) and self._last_fault[trial] == fault
+        is_confirmed = (is_repeat and place.is_sound) or len(faults) >= RETRIES
+        self._last_fault[trial] = fault
         place.is_sound, place.last_fault = False, fault
         place.open_faults.add(trial)
         faults.append(name)

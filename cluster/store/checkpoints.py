@@ -1,11 +1,11 @@
 """Checkpoints: one zip file for a trial's state after an epoch."""
 
-import io
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import IO
 
 from cluster.config.schema import Config
 from cluster.store.directory import Store
@@ -13,35 +13,44 @@ from cluster.store.ranking import Ranking
 from cluster.store.records import Trial
 from trainables.training.repeats import places
 
+_MOST_BYTES_IN_MEMORY = 16 << 20  # a larger zip passes through a temporary file
+
 
 def name_of(trial: Trial, epoch: int) -> str:
     return f"checkpoints/{trial.number:05}-{epoch:04}-{trial.epochs[epoch - 1].attempt}.zip"
 
 
-def pack(directory: Path) -> bytes:
-    content = io.BytesIO()
+def pack(directory: Path) -> IO[bytes]:
+    """The zip, for `write`."""
+    content = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
     with zipfile.ZipFile(content, "w", strict_timestamps=False) as archive:
         for path in sorted(directory.rglob("*")):
             archive.write(path, path.relative_to(directory))
-    return content.getvalue()
+    return content
+
+
+def write(store: Store, trial: Trial, packed: IO[bytes]) -> None:
+    """As the checkpoint of the trial's latest epoch."""
+    with packed:
+        store.files.write_from(name_of(trial, len(trial.epochs)), packed)
 
 
 def unpack(store: Store, trial: Trial, epoch: int, directory: Path) -> bool:
     """Extract a checkpoint into `directory`. False if it is missing or fails its checksums."""
-    content = store.files.read(name_of(trial, epoch))
-    if content is None:
-        return False
-    try:
-        archive = zipfile.ZipFile(io.BytesIO(content))
-        intact = archive.testzip() is None
-    except zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError:
-        return False
-    if intact:
-        archive.extractall(directory)
-    return intact
+    with tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY) as content:
+        if not store.files.read_into(name_of(trial, epoch), content):
+            return False
+        try:
+            archive = zipfile.ZipFile(content)
+            intact = archive.testzip() is None
+        except zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError:
+            return False
+        if intact:
+            archive.extractall(directory)
+        return intact
 
 
-def first_training(store: Store, trial: Trial, epoch: int) -> bytes | None:
+def first_training(store: Store, trial: Trial, epoch: int) -> IO[bytes] | None:
     """A checkpoint of the trial's first repeat and fold alone; None if there is no intact one."""
     with tempfile.TemporaryDirectory() as scratch:
         if not unpack(store, trial, epoch, Path(scratch)):

@@ -1,16 +1,21 @@
 """Whole files under a study's directory, on any pyarrow file system."""
 
+import io
 import os
 import secrets
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from pyarrow import fs
 
 from cluster.errors import StudyError
 from cluster.store.outages import Retrier
 from trainables.locations import open_location
+
+_BLOCK_BYTES = 32 << 20  # the most of a large file that is in memory at once
 
 
 class Files:
@@ -32,28 +37,46 @@ class Files:
 
     def read(self, name: str) -> bytes | None:
         """The content, or None if there is no such file."""
+        content = io.BytesIO()
+        return content.getvalue() if self.read_into(name, content) else None
 
-        def operation() -> bytes | None:
+    def read_into(self, name: str, content: IO[bytes]) -> bool:
+        """False if there is no such file."""
+
+        def operation() -> bool:
+            content.seek(0)
+            content.truncate()
             try:
                 if self.local:
-                    return (self.local / name).read_bytes()
-                with self._fs.open_input_stream(self._path(name), compression=None) as stream:
-                    return bytes(stream.read())
+                    with (self.local / name).open("rb") as file:
+                        shutil.copyfileobj(file, content)
+                else:
+                    with self._fs.open_input_stream(self._path(name), compression=None) as stream:
+                        shutil.copyfileobj(stream, content, _BLOCK_BYTES)
             except FileNotFoundError, NotADirectoryError:
-                return None
+                return False
+            return True
 
         return self._retried("read", name, operation)
 
     def write(self, name: str, content: bytes) -> None:
+        self.write_from(name, io.BytesIO(content))
+
+    def write_from(self, name: str, content: IO[bytes]) -> None:
         """A reader sees all of the content or none of it."""
+        size = content.seek(0, os.SEEK_END)
 
         def operation() -> None:
+            content.seek(0)
             if self.local:
                 return replace_file(self.local / name, content)
             with self._fs.open_output_stream(self._path(name), compression=None) as stream:
-                stream.write(content)
+                stream.write(content.read(_BLOCK_BYTES))
+                while block := content.read(_BLOCK_BYTES):
+                    stream.flush()  # or pyarrow would queue the whole file in memory
+                    stream.write(block)
 
-        self._retried("write", name, operation, len(content))
+        self._retried("write", name, operation, size)
 
     def delete(self, name: str) -> None:
         def operation() -> None:
@@ -91,12 +114,12 @@ class Files:
             ) from error
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: IO[bytes]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            shutil.copyfileobj(content, file)
             file.flush()
             os.fsync(file.fileno())  # or a power cut could leave the name on an empty file
         partial.replace(path)

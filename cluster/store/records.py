@@ -53,6 +53,7 @@ class Trial(Record):
     origin: int | None = None
     first_repeat: int = 0
     worker: str | None = None
+    taken: float = 0  # the time at which a worker last took it on, or took it past a rung
     reason: str | None = None
     traceback: str | None = None
     warning: str | None = None  # set if epochs that were trained again came out differently

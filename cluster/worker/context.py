@@ -21,6 +21,7 @@ from cluster.worker.data import study_data
 from cluster.worker.tasks.table import task_of
 from trainables.data.splits import Divided, SearchData
 from trainables.errors import InputError
+from trainables.fast_path import xla_cache
 from trainables.hardware import Hardware, kernel_choices, thread_limits
 from trainables.protocol import TrialContext
 from trainables.training.repeats import Repeats, seed_of
@@ -103,6 +104,8 @@ class WorkerContext:
         if not self.task.is_keras_model:
             os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
             return ()
+        if self.config.fast_path:
+            xla_cache.use(os.environ["KERAS_BACKEND"])
         if os.environ["KERAS_BACKEND"] != "tensorflow":
             if gpus > 1:
                 raise InputError("a trial on several GPUs needs KERAS_BACKEND=tensorflow")

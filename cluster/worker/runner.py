@@ -8,7 +8,7 @@ import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from cluster.errors import StudyError
 from cluster.search.schedulers.scheduler import rung_epochs
@@ -109,18 +109,19 @@ class TrialRunner:
             (_, upload), self._upload = self._upload, None
             upload.result()
 
-    def _store_epoch(self, after: Trial, checkpoint: bytes | None) -> None:
+    def _store_epoch(self, after: Trial, checkpoint: IO[bytes] | None) -> None:
         if checkpoint is not None:
-            self._store.files.write(checkpoints.name_of(after, len(after.epochs)), checkpoint)
+            checkpoints.write(self._store, after, checkpoint)
         self._commit(after)
 
     def _going_on(self, trial: Trial) -> Trial:
         """Recorded, so that no later run judges the trial again at a rung that it has passed."""
         if trial.ended:
             return trial
-        return trial.but(status="running", worker=self._context.worker, passed=len(trial.epochs))
+        worker, passed = self._context.worker, len(trial.epochs)
+        return trial.but(status="running", worker=worker, passed=passed, taken=time.time())
 
-    def _train(self) -> tuple[Trial, bytes | None]:
+    def _train(self) -> tuple[Trial, IO[bytes] | None]:
         started, epoch = clock().read(), len(self.trial.epochs) + 1
         limit = self._config.search.epoch_timeout
         if self._trainable is None:

@@ -1,6 +1,7 @@
 """Trains one trial without a backend, for an export. It runs in a child process."""
 
 from cluster.store import checkpoints
+from cluster.store.directory import Store
 from cluster.store.records import Trial
 from cluster.worker.context import Job, WorkerContext
 from cluster.worker.restoring import checkpoint
@@ -9,9 +10,10 @@ from cluster.worker.runner import TrialRunner
 PROGRESS = "tunefleet-epoch "  # begins each line of output that gives the epochs done
 
 
-def rebuilt_checkpoint(job: Job, trial: Trial, epoch: int) -> bytes:
-    with checkpoint(WorkerContext(job), trial, epoch) as directory:
-        return checkpoints.pack(directory)
+def rebuild_checkpoint(job: Job, trial: Trial, location: str, copy: Trial) -> None:
+    """For a copy of the trial's first epochs, in the study at `location`."""
+    with checkpoint(WorkerContext(job), trial, len(copy.epochs)) as directory:
+        checkpoints.write(Store(location), copy, checkpoints.pack(directory))
 
 
 def train(job: Job) -> None:

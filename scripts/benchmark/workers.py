@@ -6,7 +6,7 @@ import click
 import numpy as np
 
 from scripts.benchmark.contest import COUNT, pause_option, spread
-from scripts.simulation.clock import replay
+from scripts.simulation.clock import Costs, replay
 from scripts.simulation.ours import Ours
 from scripts.simulation.tables import tables_in
 
@@ -21,15 +21,25 @@ from scripts.simulation.tables import tables_in
     type=click.FloatRange(0, min_open=True),
     default=10.0,
     show_default=True,
-    help="Against decisions' time.",
+    help="Against the other costs.",
 )
-def main(folder: Path, workers: int, trials: int, pause: float, epoch_seconds: float) -> None:
+@click.option("--request-seconds", default=0.025, show_default=True, help="To the storage.")
+@click.option("--call-seconds", default=0.01, show_default=True, help="The backend's, for a call.")
+def main(
+    folder: Path,
+    workers: int,
+    trials: int,
+    pause: float,
+    epoch_seconds: float,
+    request_seconds: float,
+    call_seconds: float,
+) -> None:
     if trials <= workers:
         raise click.UsageError("--trials must be above --workers")
-    runs = []
+    runs, costs = [], Costs(epoch_seconds, request_seconds, call_seconds)
     for table in tables_in(folder):
         ours, enough = Ours(table, 0, {"trials": trials}), 2 * trials * table.epochs
-        runs.append(replay(ours, workers, enough, pause, 0, epoch_seconds))
+        runs.append(replay(ours, workers, enough, pause, 0, costs))
     click.echo(f"until the last trial begins: {spread([run.busy_early for run in runs], '.1%')}")
     click.echo(f"to the study's end: {spread([run.busy for run in runs], '.1%')}")
     # Most calls only note an epoch. The slowest are those that also choose a new trial.

@@ -41,35 +41,45 @@ class Replay:
     thinking: list[float]  # the processor's seconds for each call of the tuner
 
 
+@dataclass(frozen=True)
+class Costs:
+    """In seconds. By default an epoch is so long that nothing else counts."""
+
+    epoch: float = math.inf
+    request: float = 0  # to the storage
+    call: float = 0  # the backend's own work on each call of the tuner
+
+
+_FREE = Costs()
+_REQUESTS = 2  # that a worker waits for, to commit an epoch or to fetch a checkpoint
+
+
 def replay(
-    tuner: Tuner,
-    workers: int,
-    budget: int,
-    pause: float,
-    seed: int,
-    epoch_seconds: float = math.inf,
+    tuner: Tuner, workers: int, budget: int, pause: float, seed: int, costs: Costs = _FREE
 ) -> Replay:
     """Resuming a paused trial costs time and budget: its start-up again, and at least `pause` of
     its epochs. With a `pause` of 0 it is free.
 
-    Given an epoch's real length, workers also queue for the time that the tuner takes to decide.
+    Given real `costs`, workers also wait for the storage, and queue while the tuner decides.
     """
     jitter, best = random.Random(seed), np.full(budget, math.inf)
     running: list[tuple[float, float, int, ActiveTrial]] = []  # its epoch's end and length
     thinking: list[float] = []
     now = spent = trained = decided = early = 0.0
+    storage = _REQUESTS * costs.request / costs.epoch
 
     def ask[T](question: Callable[..., T], *arguments: Any) -> T:
         nonlocal decided
         began, answer = time.process_time(), question(*arguments)
         thinking.append(time.process_time() - began)
-        decided = max(now, decided) + thinking[-1] / epoch_seconds
+        decided = max(now, decided) + (thinking[-1] + costs.call) / costs.epoch
         return answer
 
     def start(active: ActiveTrial, delay: float) -> None:
         length = active.curve.cost(active.epochs) * jitter.uniform(0.9, 1.1)
         active.seconds = delay + length
-        heapq.heappush(running, (decided + delay + length, length, id(active), active))
+        end = decided + delay + length + storage * (2 if delay else 1)
+        heapq.heappush(running, (end, length, id(active), active))
 
     def resuming(active: ActiveTrial) -> float:
         if not (pause and active.epochs):

@@ -45,7 +45,7 @@ def test_each_peers_own_code_searches_a_table(table, peer):
 
 def test_the_forest_beats_random_search(table):
     def mean_loss(sampler):
-        runs = (replay(Ours(table, s, {"sampler": sampler}), 4, 120, 0.1, s) for s in range(4))
+        runs = (replay(Ours(table, s, {"sampler": sampler}), 4, 120, 0.1, s) for s in range(12))
         return np.mean([run.best[-1] for run in runs])
 
     assert mean_loss("forest") < 0.8 * mean_loss("random")

@@ -2,15 +2,18 @@
 
 from contextlib import AbstractContextManager
 from functools import cache
+from importlib.metadata import distributions
 from typing import Any
 
 import tensorflow as tf
 
+from trainables.errors import InputError
 from trainables.hardware import least_mebibytes, visible_gpus
 
 
 def claim_gpus(memory_share: float | None) -> tuple[str, ...]:
     """The usable GPUs' names. With a share, no trial can take the memory of its neighbours."""
+    _require_a_cudnn_for_these_cards()
     mebibytes = least_mebibytes(visible_gpus())
     for device in tf.config.list_physical_devices("GPU"):
         if memory_share and mebibytes:
@@ -19,6 +22,18 @@ def claim_gpus(memory_share: float | None) -> tuple[str, ...]:
         else:
             tf.config.experimental.set_memory_growth(device, True)
     return tuple(device.name for device in tf.config.list_logical_devices("GPU"))
+
+
+def _require_a_cudnn_for_these_cards() -> None:
+    """cuDNN 9.11 dropped the cards before Turing, such as the V100."""
+    if all(gpu.capability >= 7.5 for gpu in visible_gpus().values()):
+        return
+    for cudnn in distributions(name="nvidia-cudnn-cu12"):
+        if tuple(map(int, cudnn.version.split(".")[:2])) >= (9, 11):
+            raise InputError(
+                f"cuDNN {cudnn.version} does not run on a GPU this old; "
+                "install an earlier one with: pip install 'nvidia-cudnn-cu12<9.11'"
+            )
 
 
 def mirrored(devices: tuple[str, ...]) -> AbstractContextManager[Any]:

@@ -199,7 +199,10 @@ def status(now: Status) -> str:
     if now.seconds_left is not None:
         rows.append(("time left", f"about {duration(now.seconds_left)}"))
     for worker, result in sorted(now.workers.items()):
-        rows.append(("worker", f"{worker}: trial {result.trial}, epoch {result.epochs + 1}"))
+        doing = f"{worker}: trial {result.trial}, epoch {result.epochs + 1}"
+        if seconds := now.overlong.get(result.trial):
+            doing += f", for {duration(seconds)} so far; it may have hung"
+        rows.append(("worker", doing))
     return columns([list(map(printable, row)) for row in rows])
 
 

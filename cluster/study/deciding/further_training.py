@@ -26,7 +26,7 @@ from cluster.worker.solo import PROGRESS
 from cluster.worker.tasks.table import task_of
 from trainables.data.cache import cache_root
 
-_REBUILDER = "cluster.worker.solo:rebuilt_checkpoint"
+_REBUILDER = "cluster.worker.solo:rebuild_checkpoint"
 _READY = {"status": "paused", "reason": None, "traceback": None, "worker": None, "warning": None}
 
 
@@ -111,14 +111,12 @@ def _add_trial(
         for epoch in chosen.trial.epochs[:done]
     ]
     trial = chosen.trial.but(**_READY, number=0, epochs=epochs, passed=done)
-    if done:
-        content = checkpoints.first_training(chosen.store, chosen.trial, done)
-        if content is None:  # trained again in its own study, since here the schedule is longer
-            job = Job(chosen.store.files.location, chosen.run.number, config.data_path, shares.gpus)
-            content = processes.call(
-                _REBUILDER, job, chosen.trial, done, env=shares.slots()[0], log=lambda line: None
-            )
-        store.files.write(checkpoints.name_of(trial, done), content)
+    if done and (packed := checkpoints.first_training(chosen.store, chosen.trial, done)):
+        checkpoints.write(store, trial, packed)
+    elif done:  # trained again in its own study, since here the schedule is longer
+        job = Job(chosen.store.files.location, chosen.run.number, config.data_path, shares.gpus)
+        arguments = job, chosen.trial, store.files.location, trial
+        processes.call(_REBUILDER, *arguments, env=shares.slots()[0], log=lambda line: None)
     store.add_trial(run.number, trial)
 
 

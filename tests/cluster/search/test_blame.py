@@ -78,3 +78,11 @@ def test_two_trials_never_block_what_the_other_waits_for(blame):
 def test_the_last_place_is_never_set_aside(blame):
     assert blame.set_aside("a", "its disk is full")
     assert not blame.set_aside("b", "its disk is full")
+
+
+def test_a_death_and_then_another_kind_of_fault_confirm_nothing(blame):
+    blame.hear_from("c")
+    train(blame, 9, "b")
+    blame.started(0, "a")
+    blame.faulted(0, "its worker died")
+    assert fail(blame, 0, "b")

@@ -3,6 +3,7 @@ import logging
 import os
 import signal
 import time
+import tracemalloc
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -12,8 +13,9 @@ from moto.server import ThreadedMotoServer
 from pyarrow import fs
 
 from cluster.config.schema import Data
-from cluster.store import images
+from cluster.store import checkpoints, images
 from cluster.store.directory import Store
+from cluster.store.records import Epoch, Trial
 from cluster.worker.data import load_data, silent
 from tests.support import encoded, wait_for
 from trainables.data import cache, shards
@@ -108,3 +110,20 @@ def test_a_small_file_is_written_in_one_request(bucket, caplog):
     with caplog.at_level(logging.INFO, "werkzeug"):
         files.write("record.json", b"small")
     assert len([line for line in caplog.messages if "counted/record.json" in line]) == 1
+
+
+def test_a_large_checkpoint_is_never_in_memory_whole(bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_MOST_BYTES_IN_MEMORY", 1 << 20)
+    monkeypatch.setattr("cluster.store.files._BLOCK_BYTES", 1 << 20)
+    (tmp_path / "saved").mkdir()
+    (tmp_path / "saved/weights").write_bytes(weights := os.urandom(24 << 20))
+    epoch = Epoch(metrics={}, seconds=1, ended=1, worker="", attempt="1")
+    trial = Trial(number=0, cohort=0, params={}, epochs=[epoch])
+    for location in (f"s3://a:b@bucket/large?{bucket[1]}", str(tmp_path / "study")):
+        tracemalloc.start()
+        checkpoints.write(Store(location), trial, checkpoints.pack(tmp_path / "saved"))
+        assert checkpoints.unpack(Store(location), trial, 1, tmp_path / "loaded")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert (tmp_path / "loaded/weights").read_bytes() == weights
+    assert peak < 8 << 20  # on the disk, since this process is also the S3 server

@@ -17,6 +17,7 @@ from cluster.store.records import Heartbeat
 from cluster.study import InputError, StudyError
 from tests.support import ROOT, KilledError, assert_toy_curves
 from trainables.credentials import redact
+from tunefleet.cli import text
 
 ONE = {"space": {"x": 0.5}, "search": {"scheduler": "none", "max_epochs": 5}}
 
@@ -195,7 +196,7 @@ def test_a_copy_of_the_study_is_not_taken_for_shared_storage(quick):
         proof.require(store, "far")
 
 
-def test_status_tells_a_live_study_from_a_silent_or_an_ended_one(quick):
+def test_status_tells_a_live_study_from_a_silent_or_an_ended_one(quick, monkeypatch):
     store = killed_after(quick, 2, **ONE)
     assert study.status("runs/s").state == "interrupted"
     Attempt.take_over(store, 1, 0).begin(lambda trial: trial.but(status="running", worker="far:7"))
@@ -203,6 +204,13 @@ def test_status_tells_a_live_study_from_a_silent_or_an_ended_one(quick):
     live = study.status("runs/s")
     assert (live.state, live.workers["far:7"].epochs, live.results[0].score) == ("running", 2, 1)
     assert live.seconds_left > 0
+    assert not live.overlong
+    with monkeypatch.context() as later:
+        later.setattr(time, "time", lambda now=time.time: now() + 90)
+        store.set_heartbeat(1, Heartbeat(seen=time.time()))
+        shown = text.status(study.status("runs/s"))
+    assert "epoch 3, for 1:30 so far; it may have hung" in shown
+    assert "time left" not in shown
     store.set_heartbeat(1, Heartbeat(seen=time.time() - 60))
     assert (study.status("runs/s").state, study.status("runs/s").workers) == ("silent", {})
 

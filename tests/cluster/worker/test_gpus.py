@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from ruamel.yaml import YAML
@@ -16,6 +17,7 @@ from cluster.study import InputError
 from cluster.study.planning import launchers, machine
 from tests.support import DIGITS, ROOT, pretend_cards
 from trainables import hardware
+from trainables.fast_path import xla_cache
 
 
 @pytest.mark.parametrize(
@@ -270,3 +272,50 @@ def test_a_chief_without_a_gpu_does_not_guess_from_its_own_processor(monkeypatch
     monkeypatch.setattr(launchers, "best_precision", lambda on_gpu: "mixed_bfloat16")
     chief = launchers.ChiefLauncher(Endpoint("127.0.0.1", 8000, None))
     assert chief.precision(machine.Shares(1, 1, gpus=0)) == "float32"
+
+
+def test_a_cudnn_that_is_too_new_for_the_card_is_refused_with_the_remedy(monkeypatch):
+    from trainables.training import devices
+
+    monkeypatch.setattr(devices, "visible_gpus", lambda: {"0": hardware.Gpu(7.0, 16000)})
+    installed = SimpleNamespace(version="9.29.0.1")
+    monkeypatch.setattr(devices, "distributions", lambda name: [installed])
+    with pytest.raises(InputError, match=r"pip install 'nvidia-cudnn-cu12<9\.11'"):
+        devices.claim_gpus(None)
+    installed.version = "9.10.2.21"
+    assert devices.claim_gpus(None) == ()
+
+
+COMPILING = """
+import keras, numpy
+from trainables.fast_path import xla_cache
+xla_cache.use(keras.backend.backend())
+model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse", jit_compile=True)
+model.fit(numpy.ones((4, 3)), numpy.ones(4), verbose=0)
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("library", ["tensorflow", "jax"])
+def test_a_second_process_finds_what_xla_has_compiled(tmp_path, library):
+    env = os.environ | {"KERAS_BACKEND": library, "TUNEFLEET_CACHE": str(tmp_path / "my cache")}
+    env["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    written = []
+    for _ in range(2):
+        subprocess.run([sys.executable, "-c", COMPILING], env=env, cwd=ROOT, check=True)
+        written.append({path: path.stat().st_mtime for path in tmp_path.glob("my cache/xla/*/*")})
+    assert written[0]
+    assert written[1].keys() == written[0].keys()
+
+
+def test_the_oldest_compilations_make_room(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNEFLEET_CACHE", str(tmp_path))
+    monkeypatch.setenv("TF_XLA_FLAGS", "")
+    monkeypatch.setattr(xla_cache, "_MOST_BYTES", 25)
+    (folder := tmp_path / "xla/earlier").mkdir(parents=True)
+    for age in range(4):
+        (folder / str(age)).write_bytes(bytes(10))
+        os.utime(folder / str(age), (0, 100 - age))
+    xla_cache.use("tensorflow")
+    assert sorted(path.name for path in folder.iterdir()) == ["0", "1"]

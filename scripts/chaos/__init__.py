@@ -1,0 +1,1 @@
+"""Faults at random moments, and a count of what they cost."""
