@@ -15,6 +15,7 @@ from scripts.chaos.faults import WORKER_TIMEOUT, Faults
 from scripts.ledger_trainable import write_study
 from scripts.pretend_gpus import write_nvidia_smi
 from scripts.slow_s3 import SlowS3
+from trainables.locations import below
 
 _HANG_SECONDS = 90  # with no progress and no exit
 _CARDS = 3
@@ -39,10 +40,10 @@ class StudyUnderTest:
         sampler = rng.choice(["random", "sobol", "bayesian"])
         keys["search"] |= {"sampler": sampler, "worker_timeout": WORKER_TIMEOUT}
         keys["resources"] = {"workers": _CARDS if has_cards else 2}
-        keys["storage"] = s3.uri("runs") if s3 else str(folder)
+        keys["storage"] = s3.uri(folder.name) if s3 else str(folder)
         self._command = write_study(folder, 0.02, **keys)
         self._faults = Faults(folder, keys["backend"], s3, has_cards, rng)
-        self.audit = Audit(s3.uri("runs/study") if s3 else f"{folder}/study", folder / "ledger")
+        self.audit = Audit(below(keys["storage"], "study"), folder / "ledger")
 
     def run(self, faults: int, made: Counter[str]) -> None:
         """`made` counts the faults of all studies, by kind."""
