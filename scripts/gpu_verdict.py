@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from scripts.measuring import machine
+from trainables.errors import InputError
 from trainables.hardware import visible_gpus
 
 _ROOT = Path(__file__).parents[1]
@@ -65,7 +66,7 @@ def _card_and_driver() -> str:
 @click.option("--seeds", default=1, show_default=True, help="For the benchmark.")
 @click.option("--rehearse", is_flag=True, help="Try this command itself, briefly, on the CPU.")
 def main(data: str | None, seeds: int, rehearse: bool) -> None:
-    if not (card := "none" if rehearse else next(iter(visible_gpus()), None)):
+    if not (card := "none" if rehearse else next(iter(visible_gpus(strict=True)), None)):
         raise click.ClickException("there is no NVIDIA GPU here")
     library = os.environ.get("KERAS_BACKEND", "tensorflow" if find_spec("tensorflow") else "jax")
     env = os.environ | {"KERAS_BACKEND": library, "TEST_KERAS_BACKEND": library, "TEST_GPUS": card}
@@ -94,4 +95,7 @@ def main(data: str | None, seeds: int, rehearse: bool) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except InputError as error:
+        sys.exit(f"Error: {error}")

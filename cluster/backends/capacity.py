@@ -59,3 +59,8 @@ def gpu_share(resources: Resources, nodes: Sequence[Node], most_packed: int) -> 
             f"but there is only {'; or '.join(offers)}"
         )
     return share
+
+
+def places(workers: int, gpus: float) -> int:
+    """The fewest places that so many workers of a machine fill: its GPUs, or else itself."""
+    return math.ceil(workers * min(1, gpus) - 1e-9) if gpus else min(1, workers)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cluster.backends import user_classes
+from cluster.backends.capacity import places
 from cluster.backends.trial_writer import TrialWriter
 from cluster.errors import StudyError, TrialsFailedError
 from cluster.search.blame import Blame
@@ -41,7 +42,8 @@ class Coordinator:
         proposer = Proposer(run, sampler, task.declares_parameters)
         stored = store.trials(run.since)
         self._writer = TrialWriter(store, run, stored.values())
-        self.blame, self._announced = Blame(clock().read), set[str]()
+        self.blame = Blame(clock().read, places(run.workers, run.gpus))
+        self._announced: set[str] = set()
         self._journal = JournalWriter(scratch, stored) if scratch else None
         for trial in stored.values():
             self._writer.index(trial)
@@ -86,18 +88,20 @@ class Coordinator:
         trial = self._received(head) if head else self._read(number)
         self._note_progress(trial)
         if _has_faulted(trial) and self._may_be_the_place(trial):
-            self._writer.revive(number)
+            self._revive(number)
             self.requeue(number)
             return False
-        continues = self._dispatcher.report(trial)
+        continues = self._dispatcher.report(self._confirmed(trial))
+        if continues and trial.status != "running":  # its worker has yet to write that
+            self._note(trial.but(status="running"))
         self._settle(number, has_left=not continues)
         return continues
 
     def worker_died(self, number: int) -> None:
         self._note_progress(trial := self._read(number))
         if self._may_be_the_place(trial) and _has_faulted(trial):  # recorded before it exited
-            trial = self._writer.revive(number)
-        self._dispatcher.worker_died(trial)
+            trial = self._revive(number)
+        self._dispatcher.worker_died(self._confirmed(trial))
         self._settle(number, has_left=True)
 
     def worker_broke(self, number: int, place: str, problem: str) -> None:
@@ -115,6 +119,14 @@ class Coordinator:
         """Notes a fault, unless the trial had ended: Ray's retry reports its failure once more."""
         has_ended = self.trials[trial.number].ended
         return not has_ended and self.blame.faulted(trial.number, trial.reason or "its worker died")
+
+    def _revive(self, number: int) -> Trial:
+        """Take back its failure, which may have been its worker's."""
+        cleared = {"reason": None, "traceback": None, "provisional": False}
+        return self._writer.amend(number, status="paused", **cleared)
+
+    def _confirmed(self, trial: Trial) -> Trial:
+        return self._writer.amend(trial.number, provisional=False) if trial.provisional else trial
 
     def _note_progress(self, trial: Trial) -> None:
         if len(trial.epochs) > len(self.trials[trial.number].epochs):
@@ -168,7 +180,7 @@ class Coordinator:
                 case AbortRun(numbers, message):
                     self._writer.flush()
                     for number in numbers:
-                        self._writer.mark_suspect(number)
+                        self._writer.amend(number, suspect=True)
                     raise TrialsFailedError(message)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 from cluster.search.changes import UpdateTrial
 from cluster.store import checkpoints
@@ -77,18 +78,12 @@ class TrialWriter:
     def index(self, trial: Trial) -> None:
         self._store.index(self._run.number, trial)
 
-    def mark_suspect(self, number: int) -> None:
+    def amend(self, number: int, **fields: Any) -> Trial:
+        """Change the stored record, and wait until that is written."""
         self.doubt(number)
-        attempt = Attempt.take_over(self._store, self._run.number, number)
-        attempt.begin(lambda trial: trial.but(suspect=True))
-
-    def revive(self, number: int) -> Trial:
-        """Take back its failure, which may have been its worker's."""
-        self.doubt(number)
-        attempt = Attempt.take_over(
-            self._store, self._run.number, number, self._handed.get(number, 0)
-        )
-        attempt.begin(lambda trial: trial.but(status="paused", reason=None, traceback=None))
+        handed = self._handed.get(number, 0)
+        attempt = Attempt.take_over(self._store, self._run.number, number, handed)
+        attempt.begin(lambda trial: trial.but(**fields))
         return attempt.trial
 
     def flush(self) -> None:

@@ -3,6 +3,7 @@
 A *place* is what workers that fail alike share: a machine, or one of its GPUs.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,6 +13,9 @@ from cluster.search.dispatcher import RETRIES
 _STRIKES = 2  # trials that failed at a place and then trained elsewhere
 _MOST_OPEN_FAULTS = 3  # then a place gets no trial until one of them has been tried elsewhere
 _ABSENT_SECONDS = 30
+_UNSEEN = "unseen"  # stands for the places that exist but have not spoken: slow to start, or idle
+_UNSEEN_SECONDS = 90  # after a fault; then they are taken to be out of reach
+_STRANDED_SECONDS = 1800
 
 
 @dataclass
@@ -25,13 +29,15 @@ class _Place:
 
 
 class Blame:
-    def __init__(self, clock: Callable[[], float]) -> None:
+    def __init__(self, clock: Callable[[], float], places: int = 1) -> None:
+        self.expected_places = places  # there are at least so many
         self.aside: dict[str, str] = {}  # each place that gets no more trials, and why
         self._clock = clock
         self._places: dict[str, _Place] = {}
         self._training: dict[int, str] = {}
         self._faults: dict[int, list[str]] = defaultdict(list)  # in each trial's current epoch
         self._last_fault: dict[int, str] = {}
+        self._faulted_at = -math.inf
 
     def hear_from(self, place: str) -> None:
         self._places.setdefault(place, _Place(0)).heard = self._clock()
@@ -65,7 +71,7 @@ class Blame:
         place, faults = self._places[name], self._faults[trial]
         is_repeat = bool(faults) and self._last_fault[trial] == fault
         is_confirmed = (is_repeat and place.is_sound) or len(faults) >= RETRIES
-        self._last_fault[trial] = fault
+        self._last_fault[trial], self._faulted_at = fault, self._clock()
         place.is_sound, place.last_fault = False, fault
         place.open_faults.add(trial)
         faults.append(name)
@@ -77,10 +83,17 @@ class Blame:
 
     def set_aside(self, place: str, why: str) -> bool:
         """False if no other place could carry on."""
+        self._faulted_at = self._clock()
         if not self._usable() - {place}:
             return False
         self.aside.setdefault(place, why)
         return True
+
+    def is_stranded(self) -> bool:
+        """Whether only places that are set aside are left, and have been for long."""
+        others = (place.heard for name, place in self._places.items() if name not in self.aside)
+        silence = self._clock() - max(others, default=-math.inf)
+        return not self._usable() and silence > _STRANDED_SECONDS
 
     def benched(self) -> set[str]:
         """The places that get no trial now."""
@@ -88,9 +101,18 @@ class Blame:
         return self.aside.keys() | (doubted if self._usable() - doubted else set())
 
     def avoided_by(self, trial: int) -> set[str]:
-        """Where it has faulted, for as long as there is another place to try it."""
-        faulted = set(self._faults.get(trial, ()))
-        return faulted if faulted and self._usable() - faulted - self.benched() else set()
+        """Where it has faulted, for as long as there is another place to try it.
+
+        After two faults it leaves their machines, since all of a machine's GPUs may be bad.
+        """
+        if not (faulted := set(self._faults.get(trial, ()))):
+            return set()
+        open_places = self._usable() - self.benched()
+        machines = set(map(_machine_of, faulted))
+        nearby = {name for name in self._places if _machine_of(name) in machines}
+        if len(faulted) > 1 and open_places - nearby - {_UNSEEN}:
+            return nearby
+        return faulted if open_places - faulted else set()
 
     def unwanted_at(self, place: str) -> set[int]:
         return {trial for trial in self._faults if place in self.avoided_by(trial)}
@@ -107,4 +129,12 @@ class Blame:
     def _usable(self) -> set[str]:
         since = self._clock() - _ABSENT_SECONDS
         heard = {name for name, place in self._places.items() if place.heard >= since}
-        return heard.union(self._training.values()) - self.aside.keys()
+        usable = heard.union(self._training.values()) - self.aside.keys()
+        has_unseen = len(usable) + len(self.aside) < self.expected_places
+        if has_unseen and self._clock() - self._faulted_at < _UNSEEN_SECONDS:
+            usable.add(_UNSEEN)
+        return usable
+
+
+def _machine_of(place: str) -> str:
+    return place.partition(", GPU ")[0]

@@ -48,6 +48,7 @@ class Trial(Record):
     epochs: list[Epoch] = []
     passed: int = 0  # it has passed every rung up to this epoch
     suspect: bool = False  # it was one of many failures in a row, so the next run retries it
+    provisional: bool = False  # so does a failure that the coordinator has not judged
     infeasible: bool = False  # it failed because no model has its values
     # In a confirmation: the trial of the study that this one repeats, and on which seed.
     origin: int | None = None
@@ -77,7 +78,7 @@ class Trial(Record):
     @property
     def will_train(self) -> bool:
         """Whether this run or a later one will train it further."""
-        return not self.ended or (self.suspect and self.status == "failed")
+        return not self.ended or (self.status == "failed" and (self.suspect or self.provisional))
 
     @property
     def has_score(self) -> bool:

@@ -70,7 +70,7 @@ class TrialRunner:
             raise
         except InfeasibleError as error:
             self._await_upload()
-            self._commit(self.trial.but(status="failed", reason=str(error), infeasible=True))
+            self._commit(self.trial.but(status="failed", reason=_storable(error), infeasible=True))
             return
         except (Exception, SystemExit) as error:
             if _is_shutdown(error):
@@ -198,9 +198,8 @@ class TrialRunner:
 
     def _fail(self, reason: str, stack: str) -> None:
         self._await_upload()
-        self._commit(
-            self.trial.but(status="failed", reason=redact(reason), traceback=redact(stack))
-        )
+        why = {"reason": _storable(reason), "traceback": _storable(stack)}
+        self._commit(self.trial.but(status="failed", provisional=True, **why))
 
     def _commit(self, after: Trial) -> None:
         before, after = self._attempt.trial, after.but(warning=after.warning or self._warning)
@@ -223,6 +222,11 @@ class TrialRunner:
             names = names - checkpoints.needed(successor, self._context.run.ranking)
         for name in names:
             self._store.files.delete(name)
+
+
+def _storable(said: object) -> str:
+    """A file's name in it may not be valid UTF-8."""
+    return redact(str(said)).encode(errors="backslashreplace").decode()
 
 
 def _is_shutdown(error: BaseException) -> bool:

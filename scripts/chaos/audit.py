@@ -44,6 +44,9 @@ class Audit:
         trials = self.look()
         sound = [trial for trial in trials if trial.status in ("completed", "stopped")]
         self.counts["trials lost"] = abs(expected_trials - len(sound))
+        for trial in trials:
+            if trial not in sound:
+                print(f"trial {trial.number} is {trial.status}: {trial.reason}")
         self.counts["epochs lost"] = len(self._lost)
         self.counts["epochs"] = len(self._committed)
         for line in self._ledger.read_text().splitlines():

@@ -57,6 +57,7 @@ class Workers:
         # A restarted worker keeps its name, which tells the chief at once that the old one died.
         self._prefix = f"{assignment.name}@{socket.gethostname()}-{secrets.token_hex(3)}"
         self._false_starts: Counter[int] = Counter()
+        self._is_over = False
         self._children = {slot: self._start(slot) for slot in range(len(slots))}
 
     def tend(self) -> bool:
@@ -67,6 +68,7 @@ class Workers:
             with child:
                 try:
                     dismissed = child.result()
+                    self._is_over |= dismissed
                 except DiedError as error:
                     self._log(f"worker {slot} is replaced: {error}\n")
                     dismissed = False
@@ -77,7 +79,7 @@ class Workers:
                 except StudyError as error:
                     self._log(f"worker {slot} has ended: {error}\n")
                     dismissed = True
-                    if len(self._children) == 1:  # or the others may carry on
+                    if len(self._children) == 1 and not self._is_over:  # no other can carry on
                         raise
             del self._children[slot]
             if not dismissed:

@@ -18,6 +18,7 @@ from cluster.backends.ray_tune.results import (
     trial_name,
     trial_number,
 )
+from cluster.errors import StudyError
 from cluster.store.heads import Head
 
 
@@ -106,6 +107,8 @@ class CoordinatedScheduler(Unsaved, FIFOScheduler):
         """Ray cannot be told to keep off a GPU, so the Tune trial that came there stays, idle."""
         number, blame = trial_number(str(trial)), self._coordinator.blame
         blame.hear_from(place)
+        if place in blame.aside and blame.is_stranded():
+            raise StudyError(f"no sound worker is left; {place} is set aside: {blame.aside[place]}")
         if self._open.pop(trial.trial_id, None) is not None:
             if problem:
                 self._coordinator.worker_broke(number, place, problem)

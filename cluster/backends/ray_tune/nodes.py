@@ -13,7 +13,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ruamel.yaml import YAML
 
-from cluster.backends.capacity import Node, slots
+from cluster.backends.capacity import Node, places, slots
 from cluster.errors import StudyError
 from cluster.store import proof
 from cluster.store.directory import Store
@@ -126,7 +126,7 @@ class ClusterMonitor:
         self._promised = slots(autoscaled(), cpus, job.gpus)
         self._known: set[str] = set()
         self._pending: dict[Any, str] = {}
-        self.live_slots, self._had_room = 0, time.monotonic()
+        self.live_slots, self.live_places, self._had_room = 0, 0, time.monotonic()
         self._look(timeout=_JOINING_SECONDS)
 
     def room(self) -> int:
@@ -136,10 +136,11 @@ class ClusterMonitor:
         return max(self.live_slots + 1, self._promised)
 
     def _look(self, timeout: float) -> None:
-        self.live_slots = 0
+        self.live_slots = self.live_places = 0
         for node in _alive():
             room = _shape(node["Resources"]).slots(self._cpus, self._job.gpus)
             self.live_slots += room
+            self.live_places += places(room, self._job.gpus)
             if room and node["NodeID"] not in self._known:
                 self._known.add(node["NodeID"])
                 # The id tells apart nodes that share a host.

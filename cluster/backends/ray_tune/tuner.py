@@ -23,6 +23,7 @@ from cluster.backends.ray_tune.schedulers import RAY_SCHEDULERS
 from cluster.backends.ray_tune.worker import Worker
 from cluster.errors import StudyError
 from cluster.processes import own_scratch
+from cluster.search.blame import Blame
 from cluster.search.dispatcher import RETRIES
 from cluster.store.directory import Store
 from cluster.store.records import Run
@@ -84,7 +85,7 @@ def _fit(tuner: tune.Tuner) -> None:
 
 
 def _start_ray(
-    job: Job, run: Run, address: str | None, env: dict[str, str]
+    job: Job, run: Run, address: str | None, env: dict[str, str], blame: Blame
 ) -> tuple[Callable[[], int], Callable[[], int]]:
     """Returns two functions: for the number of trials to keep open, and the live nodes' slots."""
     if address is None:
@@ -93,7 +94,12 @@ def _start_ray(
     nodes.connect(address)
     monitor = nodes.ClusterMonitor(job, run.config.resources.cpus, env)
     most = run.config.resources.workers or run.trials
-    return lambda: min(monitor.room(), most), lambda: monitor.live_slots
+
+    def room() -> int:
+        blame.expected_places = monitor.live_places
+        return min(monitor.room(), most)
+
+    return room, lambda: monitor.live_slots
 
 
 def _tuner(
@@ -106,7 +112,7 @@ def _tuner(
     directory, scratch = str(Path.cwd()), str(own_scratch())
     os.chdir(scratch)  # Ray puts this directory on each worker's import path
     env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-    room, live_slots = _start_ray(job, run, address, env)
+    room, live_slots = _start_ray(job, run, address, env, coordinator.blame)
     searcher = CoordinatedSearcher(coordinator, room)
 
     # Not methods, since Tune would deep-copy their object for each trial.

@@ -4,7 +4,6 @@ import os
 import socket
 import time
 from contextlib import suppress
-from itertools import count
 from typing import Any
 
 import ray
@@ -48,13 +47,12 @@ class Worker(tune.Trainable):
         self._number, self._head = trial_number(self.trial_name), given.head
         self._is_idle = given.is_void or self._place in given.avoided
         self._runner: TrialRunner | None = None
-        self._steps = count()
         return True
 
     def step(self) -> dict[str, Any]:
         nothing = {"trial": self._number, "epoch": 0, PLACE: self._place}
         if self._is_idle:  # it holds this slot, so that Ray puts the trial elsewhere
-            time.sleep(_IDLE_SECONDS if next(self._steps) else 0)
+            time.sleep(_IDLE_SECONDS)
             return nothing | {IDLE: True}
         try:
             runner = self._advance()

@@ -193,7 +193,7 @@ class Driver:
 
         def is_due(trial: Trial) -> bool:
             # With no score yet, any failure was most likely the machine's, and may be mended.
-            retried = trial.status == "failed" and (trial.suspect or scoreless)
+            retried = trial.status == "failed" and (trial.will_train or scoreless)
             return retried or trial.status == "running"
 
         trials |= self._pause(trials, is_due)
@@ -226,7 +226,13 @@ class Driver:
 
     def _pause(self, trials: dict[int, Trial], due: Callable[[Trial], bool]) -> dict[int, Trial]:
         """A new attempt also shuts out any worker that is left from before."""
-        blank = {"status": "paused", "worker": None, "reason": None, "traceback": None}
+        blank: dict[str, Any] = {
+            "status": "paused",
+            "worker": None,
+            "reason": None,
+            "traceback": None,
+        }
+        blank |= {"provisional": False}
         changed = {}
         for number in (number for number, trial in trials.items() if due(trial)):
             attempt = Attempt.take_over(self._store, self._run.number, number)

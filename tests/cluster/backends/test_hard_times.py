@@ -1,5 +1,6 @@
 """Outages, freezes, hangs and slow machines, with real processes."""
 
+import json
 import signal
 import time
 from contextlib import suppress
@@ -10,9 +11,12 @@ from moto.server import ThreadedMotoServer
 from pyarrow import fs
 
 from cluster import study
+from cluster.backends.coordinator import Coordinator
+from cluster.store.directory import Store
+from cluster.study import StudyError
 from cluster.study.running import overtime
 from scripts import slow_s3
-from tests.support import assert_toy_curves, free_port, pretend_cards, wait_for
+from tests.support import KilledError, assert_toy_curves, free_port, pretend_cards, wait_for
 
 SPACE = {"x": {"min": 0.0, "max": 1.0}, "seconds": 0.2}
 SHORT = {"scheduler": "none", "sampler": "random", "trials": 4, "max_epochs": 3}
@@ -94,9 +98,7 @@ def test_ray_workers_that_are_slow_to_start_all_join(project):
 
 
 def test_a_chief_with_no_worker_gives_up(quick, monkeypatch):
-    from cluster.backends.coordinator import Coordinator
     from cluster.backends.keras_tuner import oracle
-    from cluster.store.directory import Store
 
     quick.configure(search={"trials": 1})
     quick.run()
@@ -145,7 +147,7 @@ CARD_FAULTS = {
 @pytest.mark.parametrize("fault", CARD_FAULTS)
 def test_a_bad_worker_is_set_aside_by_name_and_costs_no_trial(project, monkeypatch, backend, fault):
     pretend_cards(project, monkeypatch, 3)
-    (project.folder / "bad-1").write_text(f"time.sleep(1); {CARD_FAULTS[fault]}")
+    (project.folder / "bad-1").write_text(CARD_FAULTS[fault])
     keys = {"space": SPACE | {"seconds": 1}, "search": SHORT | {"trials": 20, "max_epochs": 2}}
     project.configure(backend=backend, resources={"workers": 3}, **keys)
     assert "GPU 1 is set aside: " in project.cli("run", "s.yaml").err
@@ -162,3 +164,42 @@ def test_bad_trials_cost_no_worker(project, monkeypatch, backend):
     assert "set aside" not in project.cli("run", "s.yaml").err
     statuses = {(trial.params["fault"], trial.status) for trial in project.trials()}
     assert statuses == {("none", "completed"), ("raise", "failed"), ("die", "failed")}
+
+
+def test_a_failure_that_a_kill_left_unjudged_is_tried_again(quick):
+    quick.configure(search=SHORT | {"initial": [{"x": 0.5}]}, resources={"workers": 1})
+    quick.steps_before_kill = 1
+    with pytest.raises(KilledError):
+        quick.run()
+    (broken := quick.folder / "broken").write_text("a bad card")
+    with pytest.raises(KilledError):
+        quick.run()
+    assert quick.trials()[0].status == "failed"
+    broken.unlink()
+    quick.steps_before_kill = None
+    assert [result.status for result in quick.run().results] == ["completed"] * 4
+
+
+def test_an_error_that_names_a_file_in_another_encoding_is_recorded(quick):
+    (quick.folder / "bad-").write_text("raise ValueError(os.fsdecode(b'caf\\xe9.png'))")
+    quick.configure(search=SHORT | {"trials": 1})
+    with pytest.raises(StudyError):
+        quick.run()
+    (trial,) = quick.trials()
+    assert "caf\\udce9.png" in trial.reason
+    assert not trial.will_train
+
+
+def test_the_journal_shows_a_trial_as_running_once_a_worker_has_said_hello(quick, tmp_path):
+    quick.configure(search=SHORT)
+    quick.steps_before_kill = 1
+    with pytest.raises(KilledError):
+        quick.run()
+    store = Store(str(quick.study))
+    coordinator = Coordinator(store, store.require_run(), scratch=tmp_path)
+    numbers = [coordinator.next_trial() for _ in range(3)]
+    assert coordinator.report(numbers[-1], coordinator.hand_over(numbers[-1]))
+    assert (
+        json.loads(next(tmp_path.glob("journal*")).read_text().splitlines()[-1])["status"]
+        == "running"
+    )

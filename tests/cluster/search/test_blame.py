@@ -86,3 +86,29 @@ def test_a_death_and_then_another_kind_of_fault_confirm_nothing(blame):
     blame.started(0, "a")
     blame.faulted(0, "its worker died")
     assert fail(blame, 0, "b")
+
+
+def test_a_place_that_is_idle_or_slow_to_start_is_waited_for_but_not_for_ever(now):
+    blame = Blame(lambda: now[0], places=2)
+    assert fail(blame, 0, "a")
+    assert blame.may_block(0, "a")
+    now[0] = 100
+    blame.hear_from("a")
+    assert not blame.may_block(0, "a")
+
+
+def test_a_trial_that_fails_on_two_gpus_of_a_machine_leaves_it(blame):
+    cards = [f"c, GPU {n}" for n in range(8)]
+    for card in cards:
+        blame.hear_from(card)
+    assert fail(blame, 0, cards[0])
+    assert fail(blame, 0, cards[1])
+    assert blame.avoided_by(0) == set(cards)
+
+
+def test_a_study_is_stranded_once_only_bad_places_have_been_left_for_long(blame, now):
+    blame.set_aside("a", "its disk is full")
+    now[0] = 1000
+    assert not blame.is_stranded()
+    now[0] = 2000
+    assert blame.is_stranded()
