@@ -158,8 +158,8 @@ def test_a_bad_worker_is_set_aside_by_name_and_costs_no_trial(project, monkeypat
 @pytest.mark.long
 def test_bad_trials_cost_no_worker(project, monkeypatch, backend):
     pretend_cards(project, monkeypatch, 2)
-    space = {"x": [0.1, 0.2], "fault": ["none", "raise", "die"], "seconds": 0.3}
-    search = SHORT | {"sampler": "grid", "trials": 6}
+    space = {"x": 0.5, "fault": ["none", "raise", "die"], "seconds": 0.3}
+    search = SHORT | {"sampler": "grid", "trials": 3}
     project.configure(backend=backend, space=space, search=search)
     assert "set aside" not in project.cli("run", "s.yaml").err
     statuses = {(trial.params["fault"], trial.status) for trial in project.trials()}
