@@ -83,10 +83,12 @@ class Faults:
         for process in processes:
             with suppress(psutil.Error):
                 process.suspend()
-        time.sleep(self.rng.uniform(0, 1.5 * WORKER_TIMEOUT))
-        for process in processes:
-            with suppress(psutil.Error):
-                process.resume()
+        try:
+            time.sleep(self.rng.uniform(0, 1.5 * WORKER_TIMEOUT))
+        finally:
+            for process in processes:
+                with suppress(psutil.Error):
+                    process.resume()
         alone = {process.pid for process in processes} if len(processes) == 1 else set()
         return Done(frozen=alone) if processes else None
 

@@ -52,11 +52,15 @@ class StudyUnderTest:
             if finished:  # it ended before the faults did, so extend it
                 self._trials += 40
             driver, may_fail = self._start(), False
-            while not may_fail and made.total() < target and self._await_next_fault(driver):
-                may_fail = self._make_fault(driver, made)
-                self.audit.look()
-            while self._await_epoch(driver):
-                pass
+            try:
+                while not may_fail and made.total() < target and self._await_next_fault(driver):
+                    may_fail = self._make_fault(driver, made)
+                    self.audit.look()
+                while self._await_epoch(driver):
+                    pass
+            finally:
+                if driver.poll() is None:  # a terminal's Ctrl-C does not reach its session
+                    driver.kill()
             finished = driver.wait() == 0
             if not (finished or may_fail or self.audit.counts["hangs"]):
                 raise SystemExit(f"a run failed:\n{(self._folder / 'output').read_text()[-2000:]}")
