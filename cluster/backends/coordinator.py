@@ -87,7 +87,7 @@ class Coordinator:
         """`head` is what the worker has committed. Without it, the store is read."""
         trial = self._received(head) if head else self._read(number)
         self._note_progress(trial)
-        if _has_faulted(trial) and self._may_be_the_place(trial):
+        if trial.has_faulted and self._may_be_the_place(trial):
             self._revive(number)
             self.requeue(number)
             return False
@@ -99,7 +99,7 @@ class Coordinator:
 
     def worker_died(self, number: int) -> None:
         self._note_progress(trial := self._read(number))
-        if self._may_be_the_place(trial) and _has_faulted(trial):  # recorded before it exited
+        if self._may_be_the_place(trial) and trial.has_faulted:  # recorded before it exited
             trial = self._revive(number)
         self._dispatcher.worker_died(self._confirmed(trial))
         self._settle(number, has_left=True)
@@ -182,7 +182,3 @@ class Coordinator:
                     for number in numbers:
                         self._writer.amend(number, suspect=True)
                     raise TrialsFailedError(message)
-
-
-def _has_faulted(trial: Trial) -> bool:
-    return trial.status == "failed" and not trial.infeasible

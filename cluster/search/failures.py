@@ -13,8 +13,7 @@ _CHANCE = 1e-4
 
 def _fault(trial: Trial) -> str | None:
     """Why the trial failed, without memory addresses. None unless the cause may be general."""
-    is_fault = trial.status == "failed" and not trial.infeasible
-    return re.sub("0x[0-9a-f]+", "", trial.reason or "") if is_fault else None
+    return re.sub("0x[0-9a-f]+", "", trial.reason or "") if trial.has_faulted else None
 
 
 class Streak:

@@ -76,6 +76,11 @@ class Trial(Record):
         return self.status not in ("running", "paused")
 
     @property
+    def has_faulted(self) -> bool:
+        """Whether it failed for a cause that may lie beyond its own values."""
+        return self.status == "failed" and not self.infeasible
+
+    @property
     def will_train(self) -> bool:
         """Whether this run or a later one will train it further."""
         return not self.ended or (self.status == "failed" and (self.suspect or self.provisional))

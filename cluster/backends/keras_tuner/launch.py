@@ -93,9 +93,8 @@ class Workers:
     def _start(self, slot: int) -> Child:
         child = start(_WORKER, self._slots[slot], self._log, keras=True)
         cards = self._slots[slot].get("CUDA_VISIBLE_DEVICES")
-        return child.call(
-            self._assignment, f"{self._prefix}{f', GPU {cards}' if cards else ''}#{slot}"
-        )
+        place = f"{self._prefix}, GPU {cards}" if cards else self._prefix
+        return child.call(self._assignment, f"{place}#{slot}")
 
 
 class LocalFleet:

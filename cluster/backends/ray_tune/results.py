@@ -11,7 +11,7 @@ from cluster.store.records import Trial
 
 PROBLEM = "__problem__"  # in place of a result: why the worker can train no trial at all
 HEAD = "__head__"  # in a result: what the worker has committed, as JSON
-PLACE = "__place__"  # in a trial's first result: where its worker is
+PLACE = "__place__"  # in every result: where its worker is
 IDLE = "__idle__"  # in place of a result: the worker must not train this trial
 # Tune would overwrite a metric with one of these names, or act on it: `done` ends the trial.
 _RESERVED = {

@@ -231,8 +231,8 @@ class Driver:
             "worker": None,
             "reason": None,
             "traceback": None,
+            "provisional": False,
         }
-        blank |= {"provisional": False}
         changed = {}
         for number in (number for number, trial in trials.items() if due(trial)):
             attempt = Attempt.take_over(self._store, self._run.number, number)
