@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from ray.tune import Callback
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
@@ -53,6 +54,26 @@ class CoordinatedSearcher(Unsaved, Searcher):
         if error and number is not None:
             with ending_the_search():
                 self._coordinator.requeue(number)
+
+
+class ActorPlaces(Unsaved, Callback):
+    """Tells where a trial starts on a reused actor, so that a crash there has a place to blame."""
+
+    def __init__(self, coordinator: Coordinator, searcher: CoordinatedSearcher) -> None:
+        self._blame, self._open = coordinator.blame, searcher.numbers
+        self._places: dict[object, str] = {}
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
+    ) -> None:
+        self._places[trial.temporary_state.ray_actor] = result[PLACE]
+
+    def on_trial_start(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        place = self._places.get(trial.temporary_state.ray_actor)
+        if place and trial.trial_id in self._open:
+            self._blame.started(self._open[trial.trial_id], place)
 
 
 class CoordinatedScheduler(Unsaved, FIFOScheduler):

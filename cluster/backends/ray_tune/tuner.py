@@ -17,7 +17,11 @@ from cluster.backends.ray_tune import local, nodes
 from cluster.backends.ray_tune.callback_transfer import PackedCallbacks, State, state_of
 from cluster.backends.ray_tune.callbacks import UserCallbacks
 from cluster.backends.ray_tune.control import SearchEnded
-from cluster.backends.ray_tune.coordinated import CoordinatedScheduler, CoordinatedSearcher
+from cluster.backends.ray_tune.coordinated import (
+    ActorPlaces,
+    CoordinatedScheduler,
+    CoordinatedSearcher,
+)
 from cluster.backends.ray_tune.results import trial_name
 from cluster.backends.ray_tune.schedulers import RAY_SCHEDULERS
 from cluster.backends.ray_tune.worker import Worker
@@ -138,7 +142,7 @@ def _tuner(
             storage_path=scratch,
             failure_config=tune.FailureConfig(max_failures=RETRIES),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            callbacks=callbacks,
+            callbacks=[ActorPlaces(coordinator, searcher), *callbacks],
             verbose=0,
         ),
     )

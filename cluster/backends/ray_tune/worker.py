@@ -66,12 +66,14 @@ class Worker(tune.Trainable):
         return nothing | result_of(runner.trial) | {HEAD: runner.committed.model_dump_json()}
 
     def _advance(self) -> TrialRunner:
+        is_new = self._context is None
         self._context = self._context or WorkerContext(self._job)
         if self._runner is None:
-            # The first step trains nothing. It tells where the trial is, and time may have run out.
             self._runner = TrialRunner(self._context, self._number, self._head)
             self._head = None
-            return self._runner
+            # A step that trains nothing tells where a new actor is, and asks if time has run out.
+            if is_new or self._context.config.search.time_limit:
+                return self._runner
         self._runner.step()
         if self._runner.has_raised:  # Tune starts a new actor, which reports the failure
             exit_actor()

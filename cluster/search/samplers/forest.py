@@ -26,6 +26,7 @@ _OPTIMISM = 0.5  # in standard deviations among the trees
 _THRIFT = 0.1  # twice the seconds count as this many standard deviations of the forecasts
 _LEAF = 0.5  # the least weight of a leaf. A trial that has ended has 1, and an early one little
 _INACTIVE = -1.0
+_UNDER_WAY_FOR_EACH_ASK = 2  # so up to four workers get a new fit for every trial
 
 
 class ForestSampler(ModelBasedSampler):
@@ -34,24 +35,37 @@ class ForestSampler(ModelBasedSampler):
         last = config.search.max_epochs
         self._stops = [*(2**power for power in range(math.ceil(math.log2(last)))), last]
         self._seen: dict[int, tuple[dict[str, float], Curve | None]] = {}  # a cache, by trial
+        self._trees: list[Any] = []
+        self._refit_at = 0  # a trial's number
 
     def tell(self, trial: Trial) -> None:
         super().tell(trial)
         self._seen.pop(trial.number, None)
 
     def ask_model(self, number: int, trials: list[Trial], seed: int) -> Params:
+        if number >= self._refit_at:
+            self._trees = self._fitted(trials, seed)
+            # Many workers would queue for a fit each, and one more result changes it little.
+            under_way = sum(not (trial.has_score or trial.ended) for trial in trials)
+            self._refit_at = number + under_way // _UNDER_WAY_FOR_EACH_ASK
+        if not self._trees:
+            return {}
+        candidates = self._candidates([trial.params for trial in trials], seed)
+        offered = _features(self.space, _places(self.space, candidates))
+        guesses = [tree.predict(offered, check_input=False) for tree in self._trees]
+        return candidates[np.argmax(np.mean(guesses, 0) + _OPTIMISM * np.std(guesses, 0))]
+
+    def _fitted(self, trials: list[Trial], seed: int) -> list[Any]:
         seen = [self._summary(trial) for trial in trials if trial.has_score or trial.ended]
         scored = [(places, curve) for places, curve in seen if curve]
         if not scored:
-            return {}
+            return []
         merits, weights = self._merits([curve for _, curve in scored])
         broken = [places for places, curve in seen if not curve]
         merits = np.append(merits, [merits.min() - 1] * len(broken))
         weights = np.append(weights, [weights.mean()] * len(broken))
-        candidates = self._candidates([trial.params for trial in trials], seed)
         x = _features(self.space, [places for places, _ in scored] + broken)
-        offered = _features(self.space, _places(self.space, candidates))
-        return candidates[np.argmax(_promise(x, merits, weights, offered, seed))]
+        return _forest(x, merits, weights, seed)
 
     def _candidates(self, tried: list[Params], seed: int) -> list[Params]:
         random, domains = np.random.default_rng(seed), self.space.domains
@@ -76,10 +90,7 @@ class ForestSampler(ModelBasedSampler):
         return merits, 1 / (1 + 10 * outlook.spreads**2)
 
 
-def _promise(
-    x: NDArray[np.float32], merits: Floats, weights: Floats, offered: NDArray[np.float32], seed: int
-) -> Floats:
-    """An optimistic guess at the merit of each offered point."""
+def _forest(x: NDArray[np.float32], merits: Floats, weights: Floats, seed: int) -> list[Any]:
     from sklearn import config_context
     from sklearn.tree import ExtraTreeRegressor
 
@@ -91,11 +102,7 @@ def _promise(
             ExtraTreeRegressor(random_state=state, min_weight_fraction_leaf=leaf)
             for _ in range(_TREES)
         ]
-        guesses = [
-            t.fit(x, merits, weights, check_input=False).predict(offered, check_input=False)
-            for t in trees
-        ]
-    return np.asarray(np.mean(guesses, 0) + _OPTIMISM * np.std(guesses, 0))
+        return [tree.fit(x, merits, weights, check_input=False) for tree in trees]
 
 
 def _places(space: Space, points: list[Params]) -> list[dict[str, float]]:
