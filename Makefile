@@ -11,7 +11,8 @@ test: install
 	$(PYTEST)
 
 test-long: install
-	$(PYTEST) --long -m long
+	$(PYTEST) --long -m 'long and not hub'
+	$(BIN)/pytest --long -m hub tests/trainables/backbones
 
 test-gpu: install
 	TEST_GPUS=0 $(PYTEST) tests/gpu

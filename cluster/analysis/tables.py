@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -59,8 +59,12 @@ def as_parquet(results: Sequence[Result]) -> bytes:
 def as_csv(results: Sequence[Result]) -> str:
     typed = table(results)
     rows = zip(*(column.to_pylist() for column in typed.columns), strict=True)
+    return csv_text([typed.column_names, *rows])
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows(map(_cell, row) for row in [typed.column_names, *rows])
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
     return text.getvalue()
 
 

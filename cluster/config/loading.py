@@ -55,9 +55,9 @@ def load(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Conf
     if not isinstance(source, Path):
         return _checked(_plain(source), overrides)
     content = _read(source)
-    raw = _parse(content, source.expanduser().absolute().parent)
+    raw = _parse(content, folder := source.expanduser().absolute().parent)
     try:
-        return _checked(raw, overrides)
+        return _checked(raw, overrides).in_folder(folder)
     except InputError as error:
         if cause := yaml_text.pasted_cause(content, str(error)):
             raise InputError(f"{cause}\n{error}") from error

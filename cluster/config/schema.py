@@ -1,11 +1,12 @@
 """The config's keys, their types and their defaults."""
 
+import os
 import re
 import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PrivateAttr, model_validator
 
 from cluster.config.space.domains import Domain, Section
 from trainables.errors import suggestion
@@ -228,6 +229,7 @@ class Config(Section):
     space: dict[str, Domain] = {}
     search: Search = Search()
     resources: Resources = Resources()
+    _folder: Path = PrivateAttr(Path())
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -250,6 +252,16 @@ class Config(Section):
             raise ValueError(f"search.repeats x data.folds is over the limit of {MOST_REPEATS}")
         return self
 
+    def in_folder(self, folder: Path) -> Self:
+        """For a config that was read from a file there."""
+        self._folder = folder
+        return self
+
+    def local_path(self, name: str) -> Path | None:
+        """What a value in `space` names, beside the config's file or in the working directory."""
+        paths = (base / os.path.expanduser(name) for base in (self._folder, Path.cwd()))  # noqa: PTH111
+        return next((path for path in paths if os.path.exists(path)), None)  # noqa: PTH110
+
     @property
     def trainings(self) -> int:
         """How many times each trial is trained: once for each repeat and fold."""
@@ -263,6 +275,11 @@ class Config(Section):
     @property
     def data_path(self) -> str | None:
         return self.data.path if self.data else None
+
+    @property
+    def resize(self) -> str | None:
+        """How images are brought to one size, if they are."""
+        return self.data.resize if self.data and self.data.image_size else None
 
     @property
     def location(self) -> str:

@@ -1,19 +1,25 @@
 """Checkpoints: one zip file for a trial's state after an epoch."""
 
+import io
+import re
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 from cluster.config.schema import Config
+from cluster.store import shared_weights
 from cluster.store.directory import Store
 from cluster.store.ranking import Ranking
 from cluster.store.records import Trial
+from trainables.data import frozen_cache
 from trainables.training.repeats import places
 
 _MOST_BYTES_IN_MEMORY = 16 << 20  # a larger zip passes through a temporary file
+_SHARED_NAME = re.compile(r"[0-9a-f]{64}\.npz")
 
 
 def name_of(trial: Trial, epoch: int) -> str:
@@ -32,7 +38,14 @@ def pack(directory: Path) -> IO[bytes]:
 def write(store: Store, trial: Trial, packed: IO[bytes]) -> None:
     """As the checkpoint of the trial's latest epoch."""
     with packed:
+        shared_weights.upload(store, _weights_needed(zipfile.ZipFile(packed)))
         store.files.write_from(name_of(trial, len(trial.epochs)), packed)
+
+
+def _weights_needed(archive: zipfile.ZipFile) -> set[str]:
+    paths = map(PurePosixPath, archive.namelist())
+    marks = (path.stem for path in paths if path.suffix == frozen_cache.NEEDS)
+    return set(filter(_SHARED_NAME.fullmatch, marks))
 
 
 def unpack(store: Store, trial: Trial, epoch: int, directory: Path) -> bool:
@@ -45,6 +58,7 @@ def unpack(store: Store, trial: Trial, epoch: int, directory: Path) -> bool:
             intact = archive.testzip() is None
         except zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError:
             return False
+        intact = intact and all(shared_weights.download(store, n) for n in _weights_needed(archive))
         if intact:
             archive.extractall(directory)
         return intact
@@ -89,3 +103,9 @@ def delete_orphans(store: Store, trials: list[Trial], config: Config) -> None:
         name = f"checkpoints/{file}"
         if name not in wanted and name.endswith((".zip", ".partial")):
             store.files.delete(name)
+    unneeded = shared_weights.frozen_weights(store)
+    for name in wanted:
+        if unneeded and (content := store.files.read(name)):
+            with suppress(zipfile.BadZipFile):
+                unneeded -= _weights_needed(zipfile.ZipFile(io.BytesIO(content)))
+    shared_weights.delete(store, unneeded)

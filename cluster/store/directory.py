@@ -30,6 +30,7 @@ class _Indexed(Record):
 class Store:
     def __init__(self, location: str, on_outage: Callable[[str], None] | None = None) -> None:
         self.files = Files(location, on_outage)
+        self.uploaded_weights: set[str] = set()
         self._indexed: set[int] = set()
         self._to_index: list[Trial] = []
         self._indexing = threading.Lock()

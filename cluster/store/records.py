@@ -14,6 +14,7 @@ from cluster.store.ranking import Ranking
 from trainables.builders.traits import BuilderTraits
 from trainables.data.images import DataShape
 from trainables.data.overlap import Overlap
+from trainables.models.pretrained import Backbone
 
 TrialStatus = Literal["running", "paused", "completed", "stopped", "diverged", "failed"]
 _LONGEST_LULL = 30  # seconds
@@ -163,6 +164,8 @@ class Findings(Record):
     normalizations: list[str] = []  # those that a builder's models get by default
     array_bytes: int = 0  # that each worker holds for a builder's own `fit`
     objective: Objective | None = None  # where the config names none, a `fit` may settle it
+    backbones: dict[str, Backbone] = {}  # by their names in the config
+    frozen_layers: str = ""  # whether a builder's are shared, in words
     warnings: list[str] = []
 
 

@@ -8,6 +8,7 @@ from cluster.errors import StudyError
 from cluster.study.deciding.confirming import Verdict, confirm
 from cluster.study.deciding.exporting import Exported, export
 from cluster.study.deciding.outputs import diagnoses, report, results, status, suggest, tensorboard
+from cluster.study.deciding.predicting import Prediction, predict
 from cluster.study.observer import Observer
 from cluster.study.planning.plan import Plan, check
 from cluster.study.rates import lr_find
@@ -24,6 +25,7 @@ __all__ = [
     "Observer",
     "Outcome",
     "Plan",
+    "Prediction",
     "RateTest",
     "Result",
     "Status",
@@ -36,6 +38,7 @@ __all__ = [
     "export",
     "init",
     "lr_find",
+    "predict",
     "report",
     "results",
     "run",

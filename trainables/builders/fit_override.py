@@ -12,8 +12,7 @@ from trainables.builders.fit_records import FinishedEpoch, FitSetup
 from trainables.builders.resume_point import ResumePoint
 from trainables.builders.stint import Stint
 from trainables.errors import FitEndedError, NotResumableError
-from trainables.training import weights
-from trainables.training.classifier import SCALING_FILE, WEIGHTS_FILE
+from trainables.training.classifier import SCALING_FILE
 
 _ENDED_FILE = "ended.json"
 
@@ -44,7 +43,7 @@ class FitOverride:
             (directory / name).write_bytes(content)
         if not (epoch := self._epoch):
             return
-        weights.write(epoch.scored_weights, directory / WEIGHTS_FILE)
+        self.stint.engine.weights_writer.write(epoch.scored_weights, directory)
         (directory / SCALING_FILE).write_text(json.dumps(self.stint.engine.encoding.scaling))
         epoch.validated.probe.save(directory)
         self.stint.patience.save(directory)

@@ -13,8 +13,8 @@ import numpy as np
 
 from trainables.builders.python_state import Node, Restorer, Saver, Scope
 from trainables.errors import NotResumableError
-from trainables.training import weights
-from trainables.training.classifier import TRAINING_FILE, WEIGHTS_FILE
+from trainables.training import saved_weights, weights
+from trainables.training.classifier import TRAINING_FILE
 from trainables.training.engine import Engine
 
 _DESCRIPTION, _ARRAYS, _CURRENT = "fit.json", "fit.npz", "current.npz"
@@ -102,9 +102,9 @@ class ResumePoint:
         description = json.loads((directory / _DESCRIPTION).read_bytes()) if described else {}
         if "not_resumable" in description:
             raise NotResumableError(description["not_resumable"])
-        current = _CURRENT if (directory / _CURRENT).exists() else WEIGHTS_FILE
+        current = directory / _CURRENT
         return cls(
-            weights.read(directory / current),
+            weights.read(current) if current.exists() else saved_weights.read(directory),
             weights.read(directory / TRAINING_FILE),
             description,
             weights.read(directory / _ARRAYS) if described else [],

@@ -157,7 +157,7 @@ def _decode(items: list[Encoded], form: Form, sides: tuple[int, ...] | None) -> 
             try:
                 pixels, needed = viewing.of_file(content, form)
             except Exception as error:  # each of Pillow's codecs fails in its own way
-                problems.append(f"{where}: {_reason(error)}")
+                problems.append(f"{where}: {why_unreadable(error)}")
                 continue
             if sides and pixels.shape[:2] != sides:
                 raise _mixed_sizes(where, pixels.shape, sides)
@@ -170,7 +170,7 @@ def _decode(items: list[Encoded], form: Form, sides: tuple[int, ...] | None) -> 
     return _Chunk(form, stacked, problems)
 
 
-def _reason(error: Exception) -> str:
+def why_unreadable(error: Exception) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return "the image is too large to open; shrink it"
     return str(error) if isinstance(error, InputError) else "the image is damaged"

@@ -67,12 +67,12 @@ class SearchData:
     shape: DataShape
     folds: int = 1  # how many folds there are; this object is one of them
     epochs_per_pass: int = 1
+    fingerprint: str = ""  # of the data set whose rows these are
 
     def sample(self, count: int) -> SearchData:
         """A few images of each split, to try a model on before the search."""
-        return SearchData(
-            self.train.sample(count), self.validation.sample(count // 2 + 1), self.shape
-        )
+        train, validation = self.train.sample(count), self.validation.sample(count // 2 + 1)
+        return SearchData(train, validation, self.shape, fingerprint=self.fingerprint)
 
     def pooled(self) -> SearchData:
         """With the validation images added to training, as for a refit. They then test nothing."""
@@ -98,6 +98,7 @@ class Divided(NamedTuple):
                 cached.shape,
                 count,
                 epochs_per_pass,
+                cached.fingerprint,
             )
             for fold in range(count)
         ]

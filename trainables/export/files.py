@@ -13,6 +13,8 @@ from trainables.errors import ExportError
 from trainables.export.faithfulness import Predict
 from trainables.training import weights
 
+_ANY_SIDE = 32
+
 
 def write_saved_model(model: keras.Model, folder: Path) -> Predict:
     import tensorflow as tf
@@ -30,10 +32,17 @@ def write_keras(
         model.save(path)
         custom = _custom_objects(model, user_files)
         loaded = keras.saving.load_model(path, custom, compile=False, safe_mode=False)
-        loaded(keras.ops.zeros((1, *model.input_shape[1:])))  # a Lambda may fail only now
+        image = [side or _ANY_SIDE for side in model.input_shape[1:]]
+        loaded(keras.ops.zeros((1, *image)))  # a Lambda may fail only now
     except Exception as error:
         raise ExportError(_why_not(model, error)) from error
     return loaded, sorted(custom)
+
+
+def libraries(model: keras.Model) -> list[str]:
+    """The packages that must be installed to load it."""
+    modules = {type(layer).__module__.partition(".")[0] for layer in weights.all_layers(model)}
+    return ["keras", *["keras-hub"] * ("keras_hub" in modules)]
 
 
 def _custom_objects(model: keras.Model, user_files: Collection[Path]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from trainables.models.parameters import (
     Values,
     at_least,
 )
-from trainables.models.shared_parameters import DENSE, LAYERS, LOOP, OPTIMIZATION
+from trainables.models.shared_parameters import DENSE, LAYERS, LOOP, OPTIMIZATION, if_hidden
 
 if TYPE_CHECKING:
     import keras
@@ -54,13 +54,11 @@ def _if_hidden(*declared: Parameter) -> list[Parameter]:
         lambda v: v["optimizer"] == "muon" and not uses_muon(v),
     )
     changes: dict[str, dict[str, Any]] = {
-        "activation": {"read_when": hidden},
-        "batch_norm": {"read_when": hidden},
         "muon_scale": {"read_when": muon},
         "momentum": {"read_when": momentum},
         "optimizer": {"no_effect_when": only_adam},
     }
-    return [replace(p, **changes.get(p.name, {})) for p in declared]
+    return [replace(p, **changes.get(p.name, {})) for p in if_hidden(*declared)]
 
 
 MODEL = BuiltInModel(

@@ -33,6 +33,7 @@ class Parameter:
     help: str
     least: float | None = None
     above: float | None = None
+    most: float | None = None
     below: float | None = None
     choices: tuple[str, ...] = ()
     read_when: Condition | None = None
@@ -50,7 +51,8 @@ class Parameter:
             return ", ".join(self.choices)
         if self.kind is bool:
             return "true or false"
-        bounds = {"at least": self.least, "above": self.above, "below": self.below}
+        bounds = {"at least": self.least, "above": self.above}
+        bounds |= {"at most": self.most, "below": self.below}
         limits = " and ".join(f"{word} {at:g}" for word, at in bounds.items() if at is not None)
         return f"{'a whole number' if self.kind is int else 'a number'}, {limits}"
 
@@ -76,6 +78,7 @@ class Parameter:
             and (self.kind is float or value == int(value))
             and (self.least is None or value >= self.least)
             and (self.above is None or value > self.above)
+            and (self.most is None or value <= self.most)
             and (self.below is None or value < self.below)
         )
 

@@ -1,11 +1,14 @@
 """The parameters that several models read."""
 
+from dataclasses import replace
+
 from trainables.models.class_weight import CLASS_WEIGHT
 from trainables.models.parameters import (
     Condition,
     Parameter,
     Values,
     among,
+    at_least,
     is_set,
     per_layer,
     tapers,
@@ -26,6 +29,13 @@ ACTIVATIONS = ("relu", "leaky_relu", "elu", "selu", "gelu", "silu", "tanh", "sig
 def on_plateau(values: Values) -> bool:
     """Whether plateaus lower the rate. A builder has no `schedule`, so plateau_patience decides."""
     return values.get("schedule", "plateau") == "plateau" and values["plateau_patience"] is not None
+
+
+def if_hidden(*declared: Parameter) -> list[Parameter]:
+    """With no hidden dense layer, a model may have nothing to activate or to normalise."""
+    hidden = at_least("dense_layers", 1)
+    names = ("activation", "batch_norm")
+    return [replace(p, read_when=hidden) if p.name in names else p for p in declared]
 
 
 _PLATEAU = "schedule is plateau, or the model is your own"
@@ -59,6 +69,27 @@ LOOP = (
               at_runtime=True, capacity=-1),
     Parameter("cutout", int, 0, "Grey out a square with this side, up to the image's own",
               least=0, at_runtime=True, capacity=-1),
+    Parameter("random_crop", float, 0.0,
+              "Crop away up to this share of each image's area, and resize the rest to fill it",
+              least=0, below=1, at_runtime=True, capacity=-1),
+    Parameter("rotation", float, 0.0, "Turn each image by up to this many degrees either way",
+              least=0, most=180, at_runtime=True, capacity=-1),
+    Parameter("color_jitter", float, 0.0,
+              "Change brightness, contrast and saturation, each by up to this share", least=0,
+              most=1, at_runtime=True, capacity=-1),
+    Parameter("rand_augment", float, 0.0,
+              "The magnitude of RandAugment's two operations on each image; 0.3 is usual", least=0,
+              most=1, at_runtime=True, capacity=-1),
+    Parameter("mixup", float, 0.0,
+              "Blend pairs of images and labels, by a share from Beta(this, this); 0.2 is usual",
+              least=0, at_runtime=True, capacity=-1),
+    Parameter("cutmix", float, 0.0,
+              "Likewise, by pasting a patch of one into the other; 1 is usual", least=0,
+              at_runtime=True, capacity=-1),
+    Parameter("views", int, None,
+              "Augment each image in only this many ways, in turn, so that "
+              "[frozen layers](photos.md#frozen-layers-run-once) can still be shared", least=1,
+              most=100),
     Parameter("test_flip", bool, False,
               "Average each image's output with its mirror's, in validation and in the export"),
     Parameter("test_shift", int, 0,

@@ -1,13 +1,17 @@
 """Augmentation: a plan for each image, and its application to whole batches of uint8 images."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from trainables.data.images import Pixels
+from trainables.data.images import Integers, Pixels
+from trainables.data.splits import Split
 from trainables.models.parameters import Values
+from trainables.training import mixing, photos
 
 Plans = NDArray[np.int32]  # a row for each image, with these columns
 POSITION, FLIP, DOWN, RIGHT, CUT_TOP, CUT_LEFT, CUT_SIDE = range(7)
@@ -15,8 +19,72 @@ GREY = 128
 OFF = {"flip": False, "shift": 0, "cutout": 0}
 
 
+@dataclass(frozen=True)
+class View:
+    """One way to show each image of a split."""
+
+    plans: Plans
+    photo: Mapping[str, float] = field(default_factory=dict)  # the settings that are on
+    seed: tuple[int, ...] = ()  # for those
+
+    @property
+    def moves_pixels(self) -> bool:
+        """Whether it does more than mirror some images."""
+        return bool(self.photo or self.plans[:, DOWN:].any())
+
+    def images(self, split: Split, positions: Integers) -> Pixels:
+        images = split.take(positions)
+        for row, position in enumerate(positions.tolist() if self.photo else ()):
+            random = np.random.default_rng([*self.seed, position])
+            images[row] = photos.augmented(images[row], self.photo, random)
+        return applied(images, self.plans[positions])
+
+
 def is_on(values: Values) -> bool:
     return any(values[name] for name in OFF)
+
+
+def needs_the_cpu(values: Values) -> bool:
+    return any(values[name] for name in (*photos.NAMES, *mixing.NAMES))
+
+
+def endless(values: Values) -> str | None:
+    """A parameter that gives an image a new look in every epoch, if one does."""
+    names = () if values["views"] else ("shift", "cutout", *photos.NAMES)
+    return next((name for name in (*mixing.NAMES, *names) if values[name]), None)
+
+
+def training_view(
+    values: Values,
+    image: tuple[int, ...],
+    count: int,
+    random: np.random.Generator,
+    seed: int,
+    turn: int,
+) -> View:
+    """For pass number `turn`. With `views`, the passes go round that many."""
+    if values["views"]:
+        turn = (turn - 1) % values["views"] + 1
+        random = np.random.default_rng([seed, turn, 1])
+    photo = {name: values[name] for name in photos.NAMES if values[name]}
+    plans = plan(values, image, count, random, seed, turn)
+    return View(plans, photo, (seed, turn, 2) if photo else ())
+
+
+def fixed_view(count: int, flip: int = 0, down: int = 0, right: int = 0) -> View:
+    plans = unchanged(count)
+    plans[:, [FLIP, DOWN, RIGHT]] = flip, down, right
+    return View(plans)
+
+
+def validation_views(values: Values, image: tuple[int, ...], count: int) -> list[View]:
+    """Those that `views.averaged` makes with layers."""
+    reach = min(values["test_shift"], image[0] - 1, image[1] - 1)
+    return [
+        fixed_view(count, flip, move, -move if flip else move)
+        for flip in ((0, 1) if values["test_flip"] else (0,))
+        for move in ((0, reach, -reach) if reach else (0,))
+    ]
 
 
 def unchanged(count: int) -> Plans:

@@ -1,7 +1,7 @@
 """An epoch's batches. They depend on the seed and the epoch alone, so resuming is exact."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,11 +11,15 @@ from numpy.typing import NDArray
 
 from trainables.data.images import Integers, Pixels
 from trainables.data.splits import SearchData, Split
+from trainables.errors import SettingError
 from trainables.models.parameters import Values
-from trainables.training import augment
+from trainables.training import augment, mixing
+from trainables.training.augment import View
 from trainables.training.class_weights import class_weights
 
 Batch = tuple[Any, ...]  # images and labels, and perhaps sample weights
+Inputs = Callable[[Integers], Any]  # what the model is fed, for the images at some positions
+Source = Callable[[Split, View], Inputs]  # for a model that is fed something other than images
 EVALUATION_BATCH = 128
 _SAMPLE_PIXELS = 1_000_000
 
@@ -115,8 +119,6 @@ class Batches(keras.utils.PyDataset):
 
 
 class TrainingBatches(Batches):
-    """If `planned`, a batch holds each image's plan, for a model that has the images itself."""
-
     def __init__(
         self,
         data: SearchData,
@@ -124,9 +126,14 @@ class TrainingBatches(Batches):
         values: Values,
         seed: int,
         epoch: int,
-        planned: bool = False,
+        source: Source | None = None,
     ) -> None:
-        self._split, self._encode, self._planned = data.train, encode, planned
+        self._split, self._encode, self._values = data.train, encode, values
+        if mixing.is_on(values) and (encode.one_hot is None or encode.heads is not None):
+            raise SettingError(
+                "mixup and cutmix blend labels, so they need a model with one output, whose loss "
+                "takes one-hot labels, such as categorical_crossentropy"
+            )
         self._smoothing = values.get("label_smoothing", 0)
         self._class_weights = class_weights(values, data)
         self.seed, self.epoch = seed, epoch
@@ -138,36 +145,61 @@ class TrainingBatches(Batches):
         # The last batch is filled from the first: one shape to compile, and no tiny batch to
         # upset batch norm.
         self._order = np.resize(random.permutation(count), (parts, self.count))[part]
-        self._plans = augment.plan(values, data.shape.image, count, random, seed, passes + 1)
+        self._view = augment.training_view(
+            values, data.shape.image, count, random, seed, passes + 1
+        )
+        self._inputs = source(data.train, self._view) if source else None
 
     def between(self, start: int, stop: int) -> Batch:
+        if mixing.is_on(self._values):
+            batches = map(self._mixed, range(start, min(stop, self.count), self.size))
+            return tuple(map(np.concatenate, zip(*batches, strict=True)))
         positions = self._order[start:stop]
-        if self._class_weights is None:
-            return self._batch(positions)
-        return *self._batch(positions), self._class_weights[self._split.labels[positions]]
+        return self._x(positions), *self._targets(positions)
 
     def whole(self) -> Batch:
         """Each of the epoch's images once, augmented, and in the same order in every epoch."""
         positions = np.unique(self._order)
         labels, units = self._split.labels[positions], self._split.units[positions]
-        return self._batch(positions[mixed_order(labels, units, self.seed)])
+        positions = positions[mixed_order(labels, units, self.seed)]
+        return self._x(positions), self._targets(positions)[0]
 
-    def _batch(self, positions: Integers) -> Batch:
-        plans = self._plans[positions]
-        labels = self._encode.labels(self._split.labels[positions], self._smoothing)
-        if self._planned:
-            return plans, labels
-        return self._encode.images(augment.applied(self._split.take(positions), plans)), labels
+    def _x(self, positions: Integers) -> Any:
+        if self._inputs:
+            return self._inputs(positions)
+        return self._encode.images(self._view.images(self._split, positions))
+
+    def _targets(self, positions: Integers) -> list[Any]:
+        """The labels, and any sample weights."""
+        classes = self._split.labels[positions]
+        labels = self._encode.labels(classes, self._smoothing)
+        return [labels] if self._class_weights is None else [labels, self._class_weights[classes]]
+
+    def _mixed(self, start: int) -> Batch:
+        positions = self._order[start : start + self.size]
+        random = np.random.default_rng([self.seed, self.epoch, 3, start])
+        images = self._view.images(self._split, positions)
+        images, shares = mixing.mixed(images, self._values, random)
+        targets = [mixing.likewise(part, shares) for part in self._targets(positions)]
+        return self._encode.images(images), *targets
 
 
 class EvaluationBatches(Batches):
-    def __init__(self, split: Split, encode: Encoding, size: int = EVALUATION_BATCH) -> None:
+    def __init__(
+        self,
+        split: Split,
+        encode: Encoding,
+        size: int = EVALUATION_BATCH,
+        source: Source | None = None,
+    ) -> None:
         super().__init__(len(split), size)
         self._split, self._encode = split, encode
+        self._inputs = source(split, augment.fixed_view(len(split))) if source else None
 
     def between(self, start: int, stop: int) -> Batch:
-        images = self._encode.images(self._split.take(slice(start, stop)))
-        return images, self._encode.labels(self._split.labels[start:stop])
+        rows = np.arange(start, min(stop, self.count))
+        x = self._inputs(rows) if self._inputs else self._encode.images(self._split.take(rows))
+        return x, self._encode.labels(self._split.labels[rows])
 
     def whole(self) -> Batch:
         return self.between(0, self.count)

@@ -8,7 +8,7 @@ from typing import Any
 
 from trainables.data.splits import SearchData
 from trainables.hardware import Hardware
-from trainables.training import engine, metrics, weights
+from trainables.training import engine, metrics, saved_weights, weights
 from trainables.training.batches import EvaluationBatches, TrainingBatches
 from trainables.training.engine import Engine, fresh_session
 from trainables.training.hidden_state import require_restorable_randomness
@@ -16,7 +16,7 @@ from trainables.training.patience import Guide, Patience
 from trainables.training.recipes import Recipe
 from trainables.training.validation import Probe, Validated, Validator
 
-WEIGHTS_FILE, TRAINING_FILE, SCALING_FILE = "weights.npz", "training.npz", "scaling.json"
+TRAINING_FILE, SCALING_FILE = "training.npz", "scaling.json"
 
 
 class Classifier:
@@ -47,9 +47,9 @@ class Classifier:
         self._probe: Probe | None = None
 
     def batches(self, epoch: int) -> TrainingBatches:
-        encoding, planned = self.engine.encoding, self.engine.is_resident
+        encoding, source = self.engine.encoding, self.engine.source
         values = self._recipe.values
-        return TrainingBatches(self._data, encoding, values, self._seed, epoch, planned)
+        return TrainingBatches(self._data, encoding, values, self._seed, epoch, source)
 
     def train_epoch(self, epoch: int) -> Mapping[str, float]:
         reported = self._fit(epoch)
@@ -65,15 +65,15 @@ class Classifier:
             logs = self.engine.fit(epoch, train)
         else:
             # In batches of the same size, as in Keras: a user's metric may be a mean over batches.
-            size = recipe.values["batch_size"]
-            held_out = EvaluationBatches(self._data.validation, self.engine.encoding, size)
+            size, source = recipe.values["batch_size"], self.engine.source
+            held_out = EvaluationBatches(self._data.validation, self.engine.encoding, size, source)
             logs = self.engine.fit(epoch, train, held_out)
         validated = self._validator.validate()
         self._probe = validated.probe
         return combined(recipe.training_metrics(logs), validated)
 
     def save(self, directory: Path) -> None:
-        weights.write(weights.values_of(self.engine.model.weights), directory / WEIGHTS_FILE)
+        self.engine.weights_writer.write(weights.values_of(self.engine.model.weights), directory)
         weights.write(weights.values_of(self.engine.training_state), directory / TRAINING_FILE)
         (directory / SCALING_FILE).write_text(json.dumps(self.engine.encoding.scaling))
         self._patience.save(directory)
@@ -81,7 +81,7 @@ class Classifier:
             self._probe.save(directory)
 
     def load(self, directory: Path) -> None:
-        weights.set_weights(self.engine.model, weights.read(directory / WEIGHTS_FILE))
+        weights.set_weights(self.engine.model, saved_weights.read(directory))
         weights.assign(self.engine.training_state, weights.read(directory / TRAINING_FILE))
         self._patience.load(directory)
         self._probe = Probe.load(directory)

@@ -13,13 +13,18 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
+from trainables.data.images import Integers
 from trainables.data.splits import SearchData
+from trainables.fast_path.modes import scope_mode
 from trainables.fast_path.optimizer_internals import unwrapped
+from trainables.fast_path.prefix import NothingToShareError, has_frozen_kernels
 from trainables.fast_path.shortcuts import take_shortcuts
 from trainables.hardware import Hardware
 from trainables.training import augment, resident, views, weights
-from trainables.training.batches import EVALUATION_BATCH, Batches, Scaling
+from trainables.training.batches import EVALUATION_BATCH, Batches, Scaling, Source
+from trainables.training.features import Features
 from trainables.training.recipes import Recipe, last_metrics
+from trainables.training.saved_weights import WeightsWriter
 
 _STEPS_PER_CALL = 32
 _GPU_EVALUATION_BATCH = 1024
@@ -70,27 +75,61 @@ class Engine:
         self._feeds: list[Callable[[Batches], Any]] = []
         self._predictor: keras.Model | None = None
         self._fast = hardware.fast_path
-        may_be_resident = recipe.is_compiled_by_us and self._fast and hardware.on_one_gpu
-        self.is_resident = may_be_resident and _fits(data)
+        self.features: Features | None = None
+        self.not_shared = ""  # why the model's frozen layers run in every epoch, if they do
         with _placed(hardware):
             self.model, encoding = recipe.build(data.shape)
             scaling = Scaling.of(recipe.values["normalization"], data)
             self.encoding = replace(encoding, scaling=scaling)
+            recipe.initialise(self.model, self.encoding, data)
+            self.weights_writer = WeightsWriter(self.model)
+            if self._fast and has_frozen_kernels(self.model):
+                self._share_frozen_layers()
+            if recipe.scopes_mode and not self.features:
+                scope_mode(self.model)
             if self._fast and recipe.is_chain(self.model) and not hardware.gpus:
                 take_shortcuts(self.model)
             self.trainer = self.model
+            self.is_resident = self._may_be_resident() and _fits(data)
             if self.is_resident:
                 plans, pixels = resident.inputs(data.train)
                 self.trainer = keras.Model(plans, self.model(views.scaled(pixels, scaling)))
-            recipe.initialise(self.model, self.encoding, data)
             recipe.compile(self.trainer, data, max_epochs)
         if not recipe.overrides_fit:  # which may yet change the model, or compile it
             self.prepare()
             self.trainer.steps_per_execution = self.steps_per_execution()
         self._start: list[tuple[keras.Variable, Any]] = []  # for `rewind`
-        for variable in self.model.weights + self.training_state if recipe.structure else ():
+        for variable in self._changing_variables() if recipe.structure else ():
             value = keras.ops.convert_to_numpy(variable)
             self._start.append((variable, value if value.any() else None))  # most slots are zeros
+
+    def _share_frozen_layers(self) -> None:
+        if self._recipe.overrides_fit:
+            self.not_shared = "the HyperModel has a fit of its own"
+        elif self._hardware.mirrored_devices or self.model.run_eagerly:
+            self.not_shared = "the model is mirrored, or runs eagerly"
+        else:
+            try:
+                recipe, hardware = self._recipe, self._hardware
+                self.features = Features(self.model, self.encoding, recipe, self._data, hardware)
+            except NothingToShareError as reason:
+                self.not_shared = str(reason)
+
+    def _may_be_resident(self) -> bool:
+        is_ours = self._recipe.is_compiled_by_us and self._fast and self._hardware.on_one_gpu
+        return is_ours and not (self.features or augment.needs_the_cpu(self._recipe.values))
+
+    @property
+    def source(self) -> Source | None:
+        """Of what the trainer is fed, unless that is the images."""
+        if self.features:
+            return self.features.of
+        return resident.plans_of if self.is_resident else None
+
+    def _changing_variables(self) -> list[keras.Variable]:
+        steps = self.features.prefix.steps if self.features else []
+        frozen = {id(weight) for step in steps for weight in step.weights}
+        return [w for w in self.model.weights if id(w) not in frozen] + self.training_state
 
     def scope(self) -> AbstractContextManager[object]:
         """Variables made in this block are placed as the model's are."""
@@ -160,13 +199,10 @@ class Engine:
         most = _GPU_EVALUATION_BATCH if self.is_resident else EVALUATION_BATCH
         count = math.ceil(len(split) / most)
         size = math.ceil(len(split) / count)
-        plans = augment.unchanged(len(split))
+        predict = self._validating()
         # A layer that is random at inference too must not draw from training's sequence here.
         seeds = weights.values_of(seed_states := weights.seed_states(self.model))
-        outputs = [
-            self.predictor.predict_on_batch(plans[rows] if self.is_resident else split.take(rows))
-            for rows in np.resize(np.arange(len(split)), (count, size))
-        ]
+        outputs = [predict(rows) for rows in np.resize(np.arange(len(split)), (count, size))]
         weights.assign(seed_states, seeds)
 
         def joined(*batches: NDArray[Any]) -> NDArray[np.float32]:
@@ -175,6 +211,21 @@ class Engine:
             return rows[: len(split)].astype(np.float32)
 
         return keras.tree.map_structure(joined, *outputs)
+
+    def _validating(self) -> Callable[[Integers], Any]:
+        """From the positions of validation images to their outputs."""
+        split = self._data.validation
+        if features := self.features:
+            shown = augment.validation_views(
+                self._recipe.values, self._data.shape.image, len(split)
+            )
+            each = [features.of(split, view) for view in shown]
+            return lambda rows: keras.tree.map_structure(
+                lambda *outputs: np.mean(np.asarray(outputs, np.float32), axis=0),
+                *(features.outputs(inputs(rows)) for inputs in each),
+            )
+        fed = augment.unchanged(len(split)).__getitem__ if self.is_resident else split.take
+        return lambda rows: self.predictor.predict_on_batch(fed(rows))
 
     @property
     def predictor(self) -> keras.Model:

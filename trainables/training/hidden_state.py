@@ -11,9 +11,14 @@ from trainables.training.batches import Batch
 _STATEFUL_OPS = ("Random", "Multinomial", "TruncatedNormal", "ParameterizedTruncatedNormal")
 
 
+def _is_hub_graph(layer: keras.Layer) -> bool:
+    """A keras-hub backbone has no code of its own, though its layers may."""
+    return type(layer).__module__.startswith("keras_hub.") and isinstance(layer, keras.Function)
+
+
 def own_code(model: keras.Model) -> frozenset[str]:
     """The names of the layers, losses and other parts of a model that are not Keras's."""
-    layers = weights.all_layers(model)
+    layers = [layer for layer in weights.all_layers(model) if not _is_hub_graph(layer)]
     attributes = ("function", "activation", "kernel_regularizer", "activity_regularizer")
     parts: list[Any] = [*layers, getattr(model, "optimizer", None), *keras.tree.flatten(model.loss)]
     parts += [getattr(layer, name, None) for layer in layers for name in attributes]

@@ -9,7 +9,7 @@ import keras
 from keras import ops
 
 from trainables.errors import InputError
-from trainables.fast_path.optimizer_internals import adam_slots, unwrapped, variable_index
+from trainables.fast_path.optimizer_internals import TwoRates, adam_slots, unwrapped, variable_index
 from trainables.models.parameters import Values
 from trainables.training.schedules import Schedule
 
@@ -94,8 +94,8 @@ class _ClipsValuesFirst(keras.optimizers.Optimizer):
 
 
 @cache
-def _clipping_twice(kind: type) -> type:
-    return type(kind.__name__, (_ClipsValuesFirst, kind), {})
+def _extended(kind: type, extension: type) -> type:
+    return type(kind.__name__, (extension, kind), {})
 
 
 def _norm(x: Any) -> Any:
@@ -113,8 +113,17 @@ def orthogonalised(matrix: Any) -> Any:
     return ops.transpose(x) if tall else x
 
 
-def build(values: Values, schedule: Schedule, renormalise: bool) -> keras.optimizers.Optimizer:
-    """Runtime parameters are held in variables, which `set_runtime_parameters` fills."""
+def build(
+    values: Values,
+    schedule: Schedule,
+    renormalise: bool,
+    backbone: Sequence[keras.Variable] = (),
+    frozen_steps: int = 0,
+) -> keras.optimizers.Optimizer:
+    """Runtime parameters are held in variables, which `set_runtime_parameters` fills.
+
+    The `backbone`'s variables have a rate of their own, which is 0 for the `frozen_steps`.
+    """
     name, momentum = values["optimizer"], values["momentum"]
     options: dict[str, Any] = {
         "learning_rate": schedule,
@@ -127,12 +136,18 @@ def build(values: Values, schedule: Schedule, renormalise: bool) -> keras.optimi
         options |= {"nesterov": True} if nesterov else {}
     elif name == "muon":
         options["renormalise"] = renormalise
-    clips_twice = values["clip_value"] and values["clip_norm"]
-    optimizer = (_clipping_twice(_KINDS[name]) if clips_twice else _KINDS[name])(**options)
+    kind: type = _KINDS[name]
+    if values["clip_value"] and values["clip_norm"]:
+        kind = _extended(kind, _ClipsValuesFirst)
+    if backbone:
+        kind = _extended(kind, TwoRates)
+        options |= {"slow": backbone, "waiting_steps": frozen_steps}
+    optimizer = kind(**options)
     optimizer.peak = schedule.peak = optimizer.add_variable((), dtype="float32", name="peak")
     if values["weight_decay"] or name == "adamw":
         optimizer.weight_decay = optimizer.add_variable((), dtype="float32", name="decay")
-    optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
+    # Decay would wear away what a backbone has learned.
+    optimizer.exclude_from_weight_decay(list(backbone), ["bias", "beta", "gamma"])
     return optimizer
 
 
@@ -142,6 +157,8 @@ def set_runtime_parameters(optimizer: keras.optimizers.Optimizer, values: Values
     if optimizer.weight_decay is not None:
         decay = values["weight_decay"]
         optimizer.weight_decay.assign(0.004 if decay is None else decay)
+    if isinstance(optimizer, TwoRates):
+        optimizer.share.assign(values["backbone_rate"])
     if isinstance(optimizer, Muon):
         optimizer.momentum.assign(0.7 if values["momentum"] is None else values["momentum"])
         optimizer.scale.assign(values["muon_scale"])

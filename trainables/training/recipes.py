@@ -11,6 +11,7 @@ from trainables.data.images import DataShape
 from trainables.data.splits import SearchData
 from trainables.models.class_weight import is_weighted
 from trainables.models.parameters import Values
+from trainables.models.pretrained import Backbone
 from trainables.models.table import MODELS
 from trainables.training import optimizers
 from trainables.training.batches import Encoding, steps_per_epoch, training_sample
@@ -23,6 +24,7 @@ class Recipe(ABC):
     values: Values  # holds at least the loop's parameters
     metric, mode = "val_loss", "min"  # what `patience` watches where there is no val_loss
     overrides_fit = False
+    scopes_mode = False  # a layer's `training=False` must not reach the layers after it
     is_compiled_by_us = False  # then it gives logits, and we compute its validation loss
     # Recipes with the same structure can take turns with one model and its compiled steps.
     structure: Hashable | None = None
@@ -86,16 +88,36 @@ class BuiltInRecipe(Recipe):
         if is_regularised or is_weighted(self.values):
             metrics.append(keras.metrics.MeanMetricWrapper(_plain_loss, name="plain_loss"))
         model.compile(
-            optimizers.build(self.values, schedule, self._model.renormalises_kernels),
+            self._optimizer(schedule, steps),
             keras.losses.CategoricalCrossentropy(from_logits=True),
             metrics=metrics,
         )
+
+    def _optimizer(self, schedule: Schedule, steps: int) -> keras.Optimizer:
+        return optimizers.build(self.values, schedule, self._model.renormalises_kernels)
 
     def set_runtime_parameters(self, optimizer: keras.Optimizer) -> None:
         optimizers.set_runtime_parameters(optimizer, self.values)
 
     def training_metrics(self, logs: dict[str, float]) -> dict[str, float]:
         return {"loss": logs.get("plain_loss", logs["loss"]), "accuracy": logs["accuracy"]}
+
+
+class PretrainedRecipe(BuiltInRecipe):
+    scopes_mode = True
+
+    def __init__(self, params: Values, backbone: Backbone) -> None:
+        super().__init__("pretrained", {**params, "backbone": backbone})
+
+    def build(self, shape: DataShape) -> tuple[keras.Model, Encoding]:
+        model, encoding = super().build(shape)
+        stages = [layer for layer in model.layers if isinstance(layer, keras.Model)]
+        self._unfrozen = [weight for stage in stages for weight in stage.trainable_weights]
+        return model, encoding
+
+    def _optimizer(self, schedule: Schedule, steps: int) -> keras.Optimizer:
+        frozen_steps = steps * self.values["frozen_epochs"]
+        return optimizers.build(self.values, schedule, False, self._unfrozen, frozen_steps)
 
 
 def _plain_loss(smoothed: Any, logits: Any) -> Any:

@@ -8,6 +8,7 @@ from keras import ops
 
 from trainables.data.splits import Split
 from trainables.training import augment
+from trainables.training.batches import Inputs
 
 MOST_BYTES = 2**30  # of all folds together; larger data is sent batch by batch
 
@@ -57,6 +58,11 @@ def _reflected(places: Any, size: int) -> Any:
 @cache
 def _layer(split: Split) -> Resident:
     return Resident(split)
+
+
+def plans_of(split: Split, view: augment.View) -> Inputs:
+    """What such a model is fed."""
+    return view.plans.__getitem__
 
 
 def inputs(split: Split) -> tuple[keras.KerasTensor, keras.KerasTensor]:

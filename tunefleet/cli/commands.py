@@ -83,7 +83,7 @@ def _takes_config[F: Callable[..., Any]](command: F) -> F:
 def _emit(content: str | bytes, output: str | None, force: bool) -> None:
     from cluster.study.deciding.destinations import write
 
-    encoded = content.encode() if isinstance(content, str) else content
+    encoded = content.encode(errors="surrogateescape") if isinstance(content, str) else content
     if output:
         write(output, encoded, force)
     elif isinstance(content, bytes) and sys.stdout.isatty():
@@ -285,6 +285,30 @@ def export(study: str, output: str, form: str, **options: Any) -> None:
     with display.for_stderr() as observer:
         made = export(study, output, saved_model=form == "savedmodel", observer=observer, **options)
     click.echo(text.exported(made, output))
+
+
+@main.command()
+@click.argument("model")
+@click.argument("paths", nargs=-1, required=True)
+@click.option("--code", help="Your builder's file, if the model has layers of your own.")
+@_output
+@_force
+def predict(
+    model: str, paths: tuple[str, ...], code: str | None, output: str | None, force: bool
+) -> None:
+    """Classify image files and folders with an exported MODEL, and print CSV."""
+    from cluster.analysis.tables import csv_text
+    from cluster.study import predict
+    from cluster.study.deciding.destinations import require_free
+    from tunefleet.cli import display
+
+    if output:
+        require_free(output, force)
+    with display.for_stderr() as observer:
+        found = predict(model, paths, code=code, observer=observer)
+    rows = [(one.path, one.label, one.probability and round(one.probability, 4)) for one in found]
+    _emit(csv_text([("path", "label", "probability"), *rows]), output, force)
+    sys.exit(2 if any(one.label is None for one in found) else 0)
 
 
 @main.command()

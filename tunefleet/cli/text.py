@@ -4,7 +4,7 @@ import json
 import math
 import shlex
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -173,7 +173,8 @@ def exported(made: Exported, output: str) -> str:
         f"Wrote {output} and {_short(str(made.description))}: trial {about['trial']}"
         f"{how[about['training']]} after epoch {about['epoch']}{scores}"
     )
-    return "\n".join(map(printable, [*made.summary.splitlines(), wrote]))
+    needs = ["Loading it needs keras-hub"] * ("keras-hub" in about["libraries"])
+    return "\n".join(map(printable, [*made.summary.splitlines(), wrote, *needs]))
 
 
 def status(now: Status) -> str:
@@ -210,6 +211,8 @@ def _pixels(checked: Plan) -> str:
     config, findings = checked.config, checked.findings
     if "normalization" in config.space and "normalization" not in findings.declared:
         return f"as space.normalization says: {config.space['normalization']}"
+    if findings.backbones:
+        return "as each backbone was trained on them"
     if findings.normalizations == ["none"]:
         return "0-255, since the model scales them itself (normalization: none)"
     if "none" in findings.normalizations:
@@ -226,6 +229,7 @@ def plan(checked: Plan) -> str:
     if checked.task.is_keras_model:
         rows.append(("model", f"{_short(checked.task.name)}, in {checked.findings.precision}"))
         rows.append(("pixels", _pixels(checked)))
+        rows += _frozen_rows(checked)
     else:
         rows.append(("trainable", _short(checked.task.name)))
     rungs = f"after epoch {', '.join(map(str, checked.rungs))}" if checked.rungs else "none"
@@ -250,6 +254,24 @@ def plan(checked: Plan) -> str:
     )
     rows += [(f"  {name}", _domain_text(checked, name)) for name in checked.space.domains]
     return columns([[printable(without_login(cell)) for cell in row] for row in rows])
+
+
+def _frozen_rows(checked: Plan) -> list[tuple[str, str]]:
+    from trainables.training.augment import endless
+
+    config, findings = checked.config, checked.findings
+    rows = [
+        ("backbone", f"{name}: {one.stages} stages, {one.weights:,} weights, {one.file[:12]}")
+        for name, one in findings.backbones.items()
+    ]
+    shared = "run once for each image" if findings.backbones else findings.frozen_layers
+    if not (shared and config.fast_path):
+        return rows
+    ours = config.space.keys() - findings.declared.keys()
+    may_be_on = {name: any(config.space[name].representative_values()) for name in ours}
+    if shared.startswith("run once") and (varying := endless(defaultdict(bool, may_be_on))):
+        shared += f", but in every epoch where {varying} is on"
+    return [*rows, ("frozen layers", shared)]
 
 
 def _domain_text(checked: Plan, name: str) -> str:

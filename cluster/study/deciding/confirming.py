@@ -13,6 +13,7 @@ from cluster.config.schema import MOST_REPEATS, Config, Objective
 from cluster.config.space.conditions import Space
 from cluster.errors import TrialsFailedError
 from cluster.processes import process_pool
+from cluster.store import shared_weights
 from cluster.store.attempts import Attempt
 from cluster.store.claim import claim
 from cluster.store.directory import Store
@@ -82,6 +83,7 @@ def confirm(
             for failed in (trial for trial in trials.values() if trial.status == "failed"):
                 attempt = Attempt.take_over(store, store.last_run_number(), failed.number)
                 attempt.begin(lambda trial: trial.but(suspect=True))
+            shared_weights.require_backbones(evidence.store, run.findings.backbones)
             Driver(store, plan, launcher, observer, fresh, _best_seed).drive()
         last = store.require_run()
         trials = store.trials(last.since)

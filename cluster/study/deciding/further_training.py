@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from cluster import processes
 from cluster.config.schema import Config
 from cluster.errors import StudyError
-from cluster.store import checkpoints
+from cluster.store import checkpoints, shared_weights
 from cluster.store.attempts import Attempt
 from cluster.store.claim import claim, this_driver
 from cluster.store.directory import Store
@@ -56,6 +56,7 @@ def trained_further(
         if line.startswith(PROGRESS):
             observer.working("training", int(line.split()[1]) - done, epochs)
 
+    shared_weights.require_backbones(chosen.store, chosen.run.findings.backbones)
     with claim(store):
         run = _start_run(store, chosen, config, refit, done + epochs, shares.gpus)
         if store.trial(0, run.since) is None:

@@ -52,7 +52,7 @@ def is_small(config: Config, shape: DataShape | None) -> bool:
     """Whether several trials may share a GPU. The size of users' own models is not known."""
     # Data that has not been read is known to be small only if it is one of the named sets.
     small = math.prod(shape.image[:2]) <= _SMALL_PIXELS if shape else not config.data_path
-    return task_of(config).built_in is not None and small
+    return task_of(config).built_in is not None and small and config.model != "pretrained"
 
 
 def most_packed(config: Config, shape: DataShape | None, trials: int, cards: int) -> int:

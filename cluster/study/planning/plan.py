@@ -97,7 +97,7 @@ def make_plan(config: Config, launcher: Launcher, observer: Observer, download: 
         warm_up()
         observer.working(label, done, total)
 
-    fetches = download or task.declares_parameters
+    fetches = download or task.checks_on_the_data
     data = data_plan.summary(config, last, working, fetches)
     if last:
         resolved = changes.with_findings(
@@ -161,9 +161,11 @@ def _findings(
     automatic = best if config.fast_path else "float32"
     precision: str = automatic if config.precision == "auto" else config.precision
     precision = last.findings.precision if last else precision
-    if task.checking is None:
-        return Findings(precision=precision)
-    progress(task.checking, 0, 0)
+    if last and task.built_in:  # which keeps the backbones that it began with
+        return last.findings
+    if known := task.known_findings(precision, data):
+        return known
+    progress(task.checking or "", 0, 0)
     findings: Findings = processes.call(
         "cluster.worker.inspection:inspect_code",
         config,

@@ -15,7 +15,7 @@ from cluster.analysis.progress import Progress
 from cluster.backends.keras_tuner.endpoint import Endpoint
 from cluster.errors import StudyError, TrialsFailedError
 from cluster.processes import process_pool, start, start_early
-from cluster.store import checkpoints, images
+from cluster.store import checkpoints, images, shared_weights
 from cluster.store.attempts import Attempt
 from cluster.store.claim import claim, this_driver
 from cluster.store.directory import Store
@@ -149,6 +149,7 @@ class Driver:
         self._job = Job(config.location, number, config.data_path)
         store.create()
         store.add_run(self._run, plan.source)
+        shared_weights.upload(store, (one.file for one in plan.findings.backbones.values()))
         for trial in given:
             store.add_trial(number, trial)
         self._log = RunLog(store.files, f"run-{number:04}")

@@ -1,7 +1,7 @@
 """A keras-tuner builder or HyperModel: the user's own, or one of keras-tuner's applications."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +14,11 @@ from cluster.worker.data import study_data
 from cluster.worker.tasks.keras_task import KerasTask
 from trainables.builders.traits import BuilderTraits
 from trainables.data.images import DataShape, require_memory
+from trainables.errors import InputError
 from trainables.models.parameters import Parameters
 from trainables.models.shared_parameters import LOOP
 from trainables.protocol import Trainable, TrialContext
+from trainables.training import mixing, photos
 
 if TYPE_CHECKING:
     from cluster.worker.context import WorkerContext
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class BuilderTask(KerasTask):
-    declares_parameters, checking = True, "trying the model"
+    declares_parameters, checks_on_the_data, checking = True, True, "trying the model"
     is_trusted = False  # to have no branches or mistakes, which spares building it many times
 
     def parameters(self, declared: Mapping[str, Domain]) -> Parameters:
@@ -67,6 +69,8 @@ class BuilderTask(KerasTask):
         )
         builder, files = self.load_code(root, source, data.shape), [root / name for name in source]
         explorer = Explorer(config, builder, data, files, traits, self.is_trusted)
+        if explorer.overrides_fit:
+            _require_augmentation_for_arrays(config.space.keys() - explorer.declared.keys())
         array_bytes = _array_bytes(summary, config.trainings) if explorer.overrides_fit else 0
         if earlier or self.is_trusted:
             found = earlier or Findings(precision=precision, traits=traits)
@@ -135,6 +139,15 @@ class BuilderTask(KerasTask):
         made: Any = super().trainable(context, trial, choices, training)
         is_fresh = context.code.claim(made.engine.model)
         return made if is_fresh else super().trainable(context, trial, choices, training)
+
+
+def _require_augmentation_for_arrays(ours: Collection[str]) -> None:
+    for name in (*photos.NAMES, *mixing.NAMES, "views"):
+        if name in ours:
+            raise InputError(
+                f"space.{name}: it cannot reach a fit of your own; remove fit, or augment with "
+                "Keras's layers in build"
+            )
 
 
 def _array_bytes(data: DataSummary, trainings: int) -> int:

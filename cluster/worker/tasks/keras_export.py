@@ -36,7 +36,8 @@ def write(
     accuracy = None
     if request.scores_test_split and context.data and len(test := context.data.test):
         accuracy = float(np.mean(predict(made.model, test).argmax(axis=1) == test.labels))
-    return ExportResult("\n".join(lines).rstrip(), custom_objects, accuracy)
+    needs = ["tensorflow"] if request.saved_model else files.libraries(made.model)
+    return ExportResult("\n".join(lines).rstrip(), custom_objects, accuracy, needs)
 
 
 def require_faithful(
@@ -65,8 +66,9 @@ def _probe_without_outputs(context: WorkerContext, made: Assembled) -> Probe:
         assert context.data
         split = context.data.folds[0].validation
     except InputError:  # the data has gone
+        assert context.run.data
         noise = np.random.default_rng(0).integers(
-            0, 256, (16, *made.model.input_shape[1:]), np.uint8
+            0, 256, (16, *context.run.data.shape.image), np.uint8
         )
         return Probe(noise, made.model.predict_on_batch(noise.astype(np.float32)), math.nan)
     outputs, rows = predict(made.model, split), split.stratified_positions(32)

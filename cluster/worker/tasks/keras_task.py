@@ -51,7 +51,7 @@ class KerasTask(Task):
         assert context.run.data
         recipe = self.recipe(context, trial, self.choices(context.run, trial), for_export=True)
         seed = seed_of(self.config.seed, trial.first_repeat)
-        return assemble(recipe, context.run.data.shape, checkpoint, seed)
+        return assemble(recipe, context.run.data.shape, checkpoint, seed, self.config.resize)
 
     def export(
         self, context: WorkerContext, request: ExportRequest, checkpoint: Path

@@ -36,6 +36,7 @@ class ExportResult:
     summary: str = ""  # of the model's layers
     custom_objects: list[str] = field(default_factory=list)  # the names that loading it needs
     test_accuracy: float | None = None
+    libraries: list[str] = field(default_factory=list)  # the packages that loading it needs
 
 
 class Task(ABC):
@@ -44,6 +45,7 @@ class Task(ABC):
     key: ClassVar[str]  # the key of the config that names it
     is_keras_model: ClassVar[bool]  # then we choose its precision, score it and export a model
     declares_parameters: ClassVar[bool] = False  # as it runs, so the config is not its whole space
+    checks_on_the_data: ClassVar[bool] = False  # so even `check` downloads a named data set
     checking: ClassVar[str | None] = None  # what `check` does, in words, if there is anything to do
 
     def __init__(self, config: Config) -> None:
@@ -79,6 +81,10 @@ class Task(ABC):
     ) -> Findings:
         """Try the user's code. `earlier` is what a study that is being continued has found."""
         return Findings(precision=precision)
+
+    def known_findings(self, precision: str, summary: DataSummary | None) -> Findings | None:
+        """What `check` would find, if that is known without a child process."""
+        return Findings(precision=precision) if self.checking is None else None
 
     def choices(self, run: Run, trial: Trial) -> Choices | None:
         """What answers the trial's `hp` calls, if it makes any."""

@@ -22,7 +22,7 @@ from trainables.builders import fit_arguments
 from trainables.builders.fit_override import FitOverride
 from trainables.data.splits import SearchData
 from trainables.errors import InputError, SettingError
-from trainables.training import metrics
+from trainables.training import metrics, mixing
 from trainables.training.classifier import Classifier
 
 _TRIED_BUILDS = 3
@@ -39,6 +39,9 @@ def rehearse(config: Config, explorer: Explorer, data: SearchData, precision: st
         metrics.for_the_record(reported, config.objective.metric)  # refuses a missing objective
     if "plateau_patience" in config.space and "plateau_patience" not in explorer.declared:
         _require_plain_rate(explorer, trained)
+    for name in config.space.keys() & mixing.NAMES - explorer.declared.keys():
+        with errors_prefixed(f"space.{name}"):
+            train(replace(rehearsal, loop={name: 1.0}).trainable(), 1, 1)
     if explorer.has_heads:
         _require_one_head(rehearsal.objective.metric, reported)
     builds = explorer.with_own_code(rehearsal.build, _TRIED_BUILDS)
@@ -48,8 +51,18 @@ def rehearse(config: Config, explorer: Explorer, data: SearchData, precision: st
         precision=rehearsal.precision,
         traits=replace(rehearsal.traits, resumable=rehearsal.traits.resumable and all(resumes)),
         objective=None if rehearsal.objective == config.objective else rehearsal.objective,
+        frozen_layers=_frozen_layers(trained),
         warnings=warnings,
     )
+
+
+def _frozen_layers(trained: Classifier | FitOverride) -> str:
+    engine = trained.stint.engine if isinstance(trained, FitOverride) else trained.engine
+    if engine.features is None:
+        return engine.not_shared and f"run in every epoch, since {engine.not_shared}"
+    prefix = engine.features.prefix
+    last = next(step.operation.name for step in reversed(prefix.steps) if step.weights)
+    return f"run once, as far as {last}, and keep {4 * prefix.size / 1e3:,.1f} kB for each image"
 
 
 def _candidates(

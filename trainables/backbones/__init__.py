@@ -1,0 +1,1 @@
+"""Fetches pretrained networks, and cuts each into stages."""
