@@ -7,6 +7,7 @@ import click
 from scripts.benchmark import (
     commands,
     gpu,
+    kinds,
     large_data,
     loading,
     options,
@@ -19,6 +20,7 @@ from scripts.benchmark import (
     search,
     slow_starters,
     slow_storage,
+    transfer,
     workers,
 )
 from scripts.measuring import machine
@@ -31,9 +33,10 @@ def main() -> None:
 
 
 CASES = same_work, same_time, same_score, overhead, slow_storage, commands, options, gpu
+MODEL_CASES = kinds, transfer
 REPLAY_CASES = search, slow_starters, workers, record
 DATA_CASES = loading, large_data, patients
-for case in (*CASES, *REPLAY_CASES, *DATA_CASES):
+for case in (*CASES, *MODEL_CASES, *REPLAY_CASES, *DATA_CASES):
     main.add_command(case.main, case.__name__.rpartition(".")[2].replace("_", "-"))
 
 if __name__ == "__main__":

@@ -79,8 +79,10 @@ def stock(script: str, *arguments: str, env: Mapping[str, str] = NO_GPU) -> Entr
     return Entry(done.seconds, done.peak_bytes / 1e9, validation, test)
 
 
-def ours(config: str, settings: Mapping[str, Any], env: Mapping[str, str] = NO_GPU) -> Entry:
-    done, trials, ranking = run_ours(ROOT / f"configs/{config}.yaml", settings, env)
+def ours(config: str | Path, settings: Mapping[str, Any], env: Mapping[str, str] = NO_GPU) -> Entry:
+    """`config` is a shipped one's name, or a file."""
+    file = config if isinstance(config, Path) else ROOT / f"configs/{config}.yaml"
+    done, trials, ranking = run_ours(file, settings, env)
     begun = [trial for trial in trials if trial.epochs]
     validation = statistics.fmean(ranking.score(trial) or 0 for trial in begun)
     finished = sum(trial.status == "completed" for trial in begun)

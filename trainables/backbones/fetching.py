@@ -13,6 +13,7 @@ from trainables.backbones.stages import in_one_stage, staged
 from trainables.builders.pixels import normalization_for
 from trainables.data import frozen_cache
 from trainables.errors import InputError
+from trainables.layers import all_layers
 from trainables.models.pretrained import Backbone
 from trainables.training.engine import fresh_session
 
@@ -50,7 +51,7 @@ def _cached(chain: keras.Model) -> str:
 
 def _file(path: str, image: tuple[int, int, int]) -> tuple[keras.Model, _Scaling]:
     network = keras.saving.load_model(path, compile=False)
-    for layer in network._flatten_layers():
+    for layer in all_layers(network):
         layer.dtype_policy = "float32"
     declared = network.inputs[0].shape[1:]
     shape = tuple(side or own for side, own in zip(declared, image, strict=False))

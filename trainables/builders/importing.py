@@ -8,8 +8,8 @@ import keras
 import keras_tuner
 
 from trainables.builders.recipe import overrides_fit
+from trainables.layers import all_layers
 from trainables.training.engine import fresh_session
-from trainables.training.weights import all_layers
 
 
 class ImportedBuilder:

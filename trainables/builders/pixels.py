@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from trainables.builders.watching import calls_watched
 from trainables.errors import SettingError
-from trainables.training.weights import all_layers, is_stock
+from trainables.layers import all_layers
+from trainables.training.weights import is_stock
 
 # The factor by which a model multiplies its pixels. Dividing by the deviation of 0-255 pixels
 # gives about 1/60, and 1/30 for dull images.

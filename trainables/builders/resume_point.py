@@ -13,6 +13,7 @@ import numpy as np
 
 from trainables.builders.python_state import Node, Restorer, Saver, Scope
 from trainables.errors import NotResumableError
+from trainables.layers import all_layers
 from trainables.training import saved_weights, weights
 from trainables.training.classifier import TRAINING_FILE
 from trainables.training.engine import Engine
@@ -130,4 +131,4 @@ def _settings(model: keras.Model) -> str:
         ]
 
     optimizer = getattr(model, "optimizer", None)
-    return repr([plain(part) for part in (*weights.all_layers(model), optimizer) if part])
+    return repr([plain(part) for part in (*all_layers(model), optimizer) if part])

@@ -45,7 +45,7 @@ def find(name: str) -> Path | None:
 def add(content: IO[bytes], suffix: str) -> str:
     """Returns its name: the content's SHA-256, and the suffix."""
     content.seek(0)
-    name = hashlib.file_digest(content, "sha256").hexdigest() + suffix  # type: ignore[arg-type]
+    name: str = hashlib.file_digest(content, "sha256").hexdigest() + suffix  # type: ignore[call-overload]
     if find(name) is None:
         make_room(content.seek(0, os.SEEK_END))
         content.seek(0)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from trainables.data.images import DataShape
 from trainables.data.splits import Split
 from trainables.errors import ExportError
+from trainables.layers import all_layers
 from trainables.training import saved_weights, views, weights
 from trainables.training.batches import Encoding, Scaling
 from trainables.training.classifier import SCALING_FILE
@@ -53,7 +54,7 @@ def assemble(
     if hasattr(inner, "outputs"):
         inner = keras.Model(inner.inputs[0], inner.outputs[encoding.scored_head], name=inner.name)
         encoding = replace(encoding, heads=None, scored_head=0)
-    for part in weights.all_layers(inner):
+    for part in all_layers(inner):
         if isinstance(part, keras.Model):  # or its optimizer and loss would be saved with it
             part.compiled, part.optimizer = False, None
     pixels, sized = _input(shape.image, resize)

@@ -11,6 +11,7 @@ import keras
 
 from trainables.errors import ExportError
 from trainables.export.faithfulness import Predict
+from trainables.layers import all_layers
 from trainables.training import weights
 
 _ANY_SIDE = 32
@@ -41,7 +42,7 @@ def write_keras(
 
 def libraries(model: keras.Model) -> list[str]:
     """The packages that must be installed to load it."""
-    modules = {type(layer).__module__.partition(".")[0] for layer in weights.all_layers(model)}
+    modules = {type(layer).__module__.partition(".")[0] for layer in all_layers(model)}
     return ["keras", *["keras-hub"] * ("keras_hub" in modules)]
 
 
@@ -51,7 +52,7 @@ def _custom_objects(model: keras.Model, user_files: Collection[Path]) -> dict[st
         namespace = getattr(module, "__dict__", {})
         if Path(namespace.get("__file__") or "") in user_files:
             known |= namespace
-    for layer in weights.all_layers(model):
+    for layer in all_layers(model):
         for value in (layer, *vars(layer).values()):
             named = value if inspect.isfunction(value) else type(value)
             known[named.__name__] = named
@@ -75,7 +76,7 @@ def _why_not(model: keras.Model, error: BaseException) -> str:
         error = error.__context__  # the outer ones only print the whole config
     reason = " ".join(re.sub("\x1b.*?m", "", str(error)).split())
     reason = re.sub(r"(Received config|Full object config)[=:] ?\{.*\}", r"\1=...", reason)[:1500]
-    layers = weights.all_layers(model)
+    layers = all_layers(model)
     own = sorted({type(layer).__name__ for layer in layers if not weights.is_stock(layer)})
     remedies = []
     if own:

@@ -14,6 +14,7 @@ from keras import layers, ops
 
 from trainables.fast_path.graph import Slot, Step
 from trainables.fast_path.shortcuts import is_replaced
+from trainables.layers import all_layers
 
 _LIBRARIES = ("keras.", "keras_hub.")
 _ONLY_READ_STATE = {"ReadVariableOp", "ResourceGather", "Assert"}
@@ -44,7 +45,7 @@ def digest(step: Step, tensors: Mapping[Slot, Any], training: set[int]) -> str |
 
 
 def _parts(operation: Any) -> list[keras.Layer]:
-    return list(operation._flatten_layers()) if isinstance(operation, keras.Layer) else []
+    return all_layers(operation) if isinstance(operation, keras.Layer) else []
 
 
 def _is_from_a_library(thing: Any) -> bool:
@@ -91,18 +92,18 @@ def _described(step: Step) -> str:
 def _traced(step: Step, tensors: Mapping[Slot, Any], training: set[int], mode: bool) -> str | None:
     import tensorflow as tf
 
-    has_losses = []
+    losses: list[Any] = []
 
     def call(*given: Any) -> list[Any]:
         outputs = step(dict(zip(step.inputs, given, strict=True)), training=mode)
-        has_losses.extend(getattr(step.operation, "losses", ()))
+        losses.extend(getattr(step.operation, "losses", ()))
         return outputs
 
     specs = [tf.TensorSpec.from_tensor(tensors[slot]) for slot in step.inputs]
     traced = tf.function(call).get_concrete_function(*specs)
     operations = traced.graph.get_operations()
     frozen = {id(weight.value) for weight in step.weights if id(weight) not in training}
-    if has_losses or not frozen.issuperset(map(id, traced.variables)):
+    if losses or not frozen.issuperset(map(id, traced.variables)):
         return None
     if any(op.op_def.is_stateful and op.type not in _ONLY_READ_STATE for op in operations):
         return None
@@ -134,7 +135,7 @@ def are_close(one: Any, other: Any) -> bool:
     """To rounding."""
     share = 0.03 if "16" in keras.backend.standardize_dtype(one.dtype) else 1e-4
     one, other = (ops.convert_to_numpy(ops.cast(tensor, "float32")) for tensor in (one, other))
-    return one.shape == other.shape and np.abs(one - other).max() <= share * np.abs(one).max()
+    return one.shape == other.shape and bool(np.abs(one - other).max() <= share * np.abs(one).max())
 
 
 def _hash(parts: Iterable[Any]) -> str:

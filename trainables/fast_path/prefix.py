@@ -64,7 +64,7 @@ class Prefix:
     @staticmethod
     def _chosen_sides(flip: Step, features: Any) -> Any:
         """The layer flips images of two pixels, and so tosses the coins that it would have."""
-        two_pixels = ops.zeros_like(features[:, None, :2, None]) + np.float32([[0], [1]])
+        two_pixels = ops.zeros_like(features[:, None, :2, None]) + np.array([[0], [1]], np.float32)
         (flipped,) = flip({flip.inputs[0]: two_pixels})
         plain, mirrored = ops.split(features, 2, axis=1)
         return ops.where(flipped[:, 0, 0] > 0, mirrored, plain)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from trainables.data import frozen_cache
 from trainables.data.images import DataShape
 from trainables.errors import InputError
+from trainables.layers import all_layers
 from trainables.models import dense
 from trainables.models.model import BuiltInModel
 from trainables.models.parameters import Parameter, Parameters, Values, at_least
@@ -73,7 +74,7 @@ def _stages(file: str, policy: str) -> list[keras.Model]:
     state = random.getstate()  # the head's seeds must not depend on whether this had to load
     chain = keras.saving.load_model(frozen_cache.folder() / file, compile=False)
     random.setstate(state)
-    for layer in chain._flatten_layers():
+    for layer in all_layers(chain):
         layer.dtype_policy = policy
     return [layer for layer in chain.layers if isinstance(layer, keras.Model)]
 

@@ -45,8 +45,8 @@ class Features:
         self.prefix = prefixes.prefix_of(model, encoding.images(noise), recipe.scopes_mode)
         self._model, self._encoding, self._values, self._data = model, encoding, values, data
         self._pool = data.train.joined(data.validation)  # which all folds have in common
-        self._identity = self.prefix.digest, data.fingerprint, encoding.scaling, hardware.threads
-        self._identity += (bool(hardware.gpus),)  # with the threads, it decides the rounding
+        rounding = hardware.threads, bool(hardware.gpus)
+        self._identity = self.prefix.digest, data.fingerprint, encoding.scaling, rounding
         self._tables: dict[str, Table] = {}
         self._compiled: tuple[Compiled, Compiled] | None = None
         self._require_room()

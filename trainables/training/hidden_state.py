@@ -5,7 +5,7 @@ from typing import Any
 import keras
 
 from trainables.errors import NotResumableError
-from trainables.training import weights
+from trainables.layers import all_layers
 from trainables.training.batches import Batch
 
 _STATEFUL_OPS = ("Random", "Multinomial", "TruncatedNormal", "ParameterizedTruncatedNormal")
@@ -18,7 +18,7 @@ def _is_hub_graph(layer: keras.Layer) -> bool:
 
 def own_code(model: keras.Model) -> frozenset[str]:
     """The names of the layers, losses and other parts of a model that are not Keras's."""
-    layers = [layer for layer in weights.all_layers(model) if not _is_hub_graph(layer)]
+    layers = [layer for layer in all_layers(model) if not _is_hub_graph(layer)]
     attributes = ("function", "activation", "kernel_regularizer", "activity_regularizer")
     parts: list[Any] = [*layers, getattr(model, "optimizer", None), *keras.tree.flatten(model.loss)]
     parts += [getattr(layer, name, None) for layer in layers for name in attributes]

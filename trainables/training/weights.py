@@ -8,12 +8,9 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
+from trainables.layers import all_layers
+
 Arrays = list[NDArray[Any]]
-
-
-def all_layers(model: keras.Layer) -> list[keras.Layer]:
-    """The model and all within it. Private to Keras, whose `layers` omits those in custom ones."""
-    return list(model._flatten_layers())
 
 
 def is_stock(thing: object) -> bool:

@@ -18,7 +18,7 @@ from trainables.errors import InputError
 from trainables.hardware import kernel_choices, thread_limits
 
 _PREDICTOR = "cluster.worker.predicting:predict"
-_OPTIONAL = {"resize": None, "bit_depth": None, "custom_objects": []}
+_OPTIONAL: dict[str, Any] = {"resize": None, "bit_depth": None, "custom_objects": []}
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def _description(model: Path) -> dict[str, Any]:
         raise InputError(f"{model} is not a .keras file; `tunefleet export` writes one")
     beside = model.with_suffix(".json")
     try:
-        about = _OPTIONAL | json.loads(beside.read_bytes())
+        about: dict[str, Any] = _OPTIONAL | json.loads(beside.read_bytes())
         if about["class_names"] and len(about["input_shape"]) == 3:
             return about
     except OSError, ValueError, KeyError, TypeError:

@@ -9,8 +9,8 @@ from cluster import study
 from tests.support import DIGITS
 from trainables.builders.pixels import normalization_for
 from trainables.errors import SettingError
+from trainables.layers import all_layers
 from trainables.training.engine import fresh_session
-from trainables.training.weights import all_layers
 from tunefleet.cli import text
 
 IMAGE = (32, 32, 3)
