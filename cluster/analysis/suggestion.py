@@ -41,11 +41,23 @@ def suggest(evidence: Evidence) -> str:
             "finish, as search.scheduler: none does."
         )
     plain, heading = draft.plain, f"Follows {config.name}."
+    if backbones := evidence.run.findings.backbones:  # the new file may lie in another folder
+        plain["space"] = _renamed(
+            plain.get("space", {}), {n: b.source for n, b in backbones.items()}
+        )
     if not diagnoses.guessing and _leader_fits(evidence, plain):
         plain["search"]["warm_start"] = str(local or without_login(evidence.store.files.location))
         heading = f"Follows {config.name}, and tries its best trials first."
     nothing = ["Nothing in that study called for a change."]
     return writing.dump(plain, [heading, *(draft.notes or nothing)])
+
+
+def _renamed(data: Any, names: dict[str, str]) -> Any:
+    if isinstance(data, dict):
+        return {key: _renamed(value, names) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_renamed(value, names) for value in data]
+    return names.get(data, data) if isinstance(data, str) else data
 
 
 class _Draft:

@@ -15,7 +15,7 @@ _FOLDER = "weights"
 def upload(store: Store, names: Iterable[str]) -> None:
     """From this machine's cache, unless the study has them."""
     for name in set(names) - store.uploaded_weights:
-        path, stored = frozen_cache.find(name), store.files.sizes(_FOLDER).get(name)
+        path, stored = frozen_cache.find_intact(name), store.files.sizes(_FOLDER).get(name)
         if path and stored != path.stat().st_size:
             with path.open("rb") as content:
                 store.files.write_from(f"{_FOLDER}/{name}", content)
@@ -26,7 +26,7 @@ def upload(store: Store, names: Iterable[str]) -> None:
 
 def download(store: Store, name: str) -> bool:
     """Into this machine's cache. False if it is missing, or does not match its checksum."""
-    if frozen_cache.find(name):
+    if frozen_cache.find_intact(name):
         return True
     with tempfile.TemporaryFile() as content:
         is_there = store.files.read_into(f"{_FOLDER}/{name}", content)

@@ -18,11 +18,14 @@ _SCHEDULERS = ("none", "asha", "asha_promotion", "hyperband", "forecast")
 
 
 @click.command(help=__doc__)
-@click.option("--faults", default=500, show_default=True, help="Shared among the ten studies.")
+@click.option("--faults", default=500, show_default=True, help="Shared among the studies.")
 @click.option("--seed", default=0, show_default=True)
-def main(faults: int, seed: int) -> None:
+@click.option(
+    "--backend", "backends", type=click.Choice(_BACKENDS), multiple=True, default=_BACKENDS
+)
+def main(faults: int, seed: int, backends: tuple[str, ...]) -> None:
     rng, counts, made = random.Random(seed), Counter[str](), Counter[str]()
-    studies = list(itertools.product(_BACKENDS, _SCHEDULERS))
+    studies = list(itertools.product(backends, _SCHEDULERS))
     for index, (backend, scheduler) in enumerate(studies, seed):
         on_s3, has_cards = index % 2 == 0, index % 4 < 2
         with tempfile.TemporaryDirectory() as folder, slow_s3.serving(0.005) as s3:

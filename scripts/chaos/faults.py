@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import time
 from collections.abc import Callable
@@ -16,9 +17,9 @@ from scripts.ledger_trainable import CARD_FAULTS, bad_card_file
 from scripts.slow_s3 import SlowS3
 
 WORKER_TIMEOUT = 5
-_MARKS = {  # in the name or the command line of a process with each role
+_MARKS = {  # patterns for the name or the command line of a process with each role
     "ray": {"worker": "Trainable", "raylet": "raylet/raylet", "tuner": "ray_tune.tuner"},
-    "keras_tuner": {"worker": "<worker>", "chief": "<chief>"},
+    "keras_tuner": {"worker": "<worker>|worker:work", "chief": "<chief>"},
 }
 
 
@@ -63,7 +64,7 @@ class Faults:
         found = []
         for process in _family(driver):
             with suppress(psutil.Error):
-                if _MARKS[self.backend][role] in f"<{process.name()}> {process.cmdline()}":
+                if re.search(_MARKS[self.backend][role], f"<{process.name()}> {process.cmdline()}"):
                     found.append(process)
         return self.rng.sample(found, min(1, len(found)))
 

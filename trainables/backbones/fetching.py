@@ -27,6 +27,7 @@ def fetch(source: str, image: tuple[int, int, int]) -> Backbone:
     fresh_session("float32", 0)
     try:
         network, (scale, offset) = (_file if source.endswith(".keras") else _preset)(source, image)
+        _make_plain(network)
         try:
             chain, stages = staged(network, image)
             file = _cached(chain)
@@ -37,8 +38,23 @@ def fetch(source: str, image: tuple[int, int, int]) -> Backbone:
         raise
     except Exception as error:  # each hub, and each kind of file, has errors of its own
         reason = " ".join(str(error).split())[:400]
+        if "safe_mode" in str(error):
+            raise InputError(
+                "it has a Lambda layer, whose code is not run from a file; save it with Keras's "
+                "own layers, or load it in a builder"
+            ) from error
         raise InputError(f"cannot load it. {type(error).__name__}: {reason}") from error
-    return Backbone(file, stages, chain.count_params(), scale, offset)
+    return Backbone(
+        source, file, stages, chain.count_params(), chain.output_shape[-1], scale, offset
+    )
+
+
+def _make_plain(network: keras.Model) -> None:
+    """Its penalties would wear its weights away, and make trials' losses incomparable."""
+    for layer in all_layers(network):
+        layer.dtype_policy = "float32"
+        for name in [name for name in vars(layer) if name.endswith("_regularizer")]:
+            setattr(layer, name, None)
 
 
 def _cached(chain: keras.Model) -> str:
@@ -51,8 +67,6 @@ def _cached(chain: keras.Model) -> str:
 
 def _file(path: str, image: tuple[int, int, int]) -> tuple[keras.Model, _Scaling]:
     network = keras.saving.load_model(path, compile=False)
-    for layer in all_layers(network):
-        layer.dtype_policy = "float32"
     declared = network.inputs[0].shape[1:]
     shape = tuple(side or own for side, own in zip(declared, image, strict=False))
     scales_itself = normalization_for(network, shape) == "none"

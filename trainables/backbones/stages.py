@@ -1,5 +1,6 @@
 """Rebuilds a network as a chain of stages that ends in a vector, mostly of Keras's own layers."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
@@ -12,6 +13,8 @@ from trainables.errors import InputError
 from trainables.fast_path.graph import Graph, Slot, Step, graph_of, run
 
 _MERGES = (layers.Add, layers.Concatenate)
+_TO_PROBABILITIES = (keras.activations.softmax, keras.activations.sigmoid)
+_FEWEST_FEATURES = 32
 _CLASS_TOKENS = ("cls_token", "class_token")
 
 
@@ -25,7 +28,7 @@ def staged(network: keras.Model, image: tuple[int, int, int]) -> tuple[keras.Mod
     _name_apart(steps)
     tensors = {graph.image: x}
     run(steps, tensors)
-    end = _pooled(tensors[_before_classifying(steps, graph.outputs[0])], network)
+    end = _pooled(tensors[_before_classifying(steps, graph.outputs[0], tensors)], network)
     cuts = blocks or _last_at_each_size(steps, tensors)
     ends = [pixels, *(tensors[slot] for slot in cuts), end]
     return _chain(ends), len(cuts) + (not blocks)
@@ -80,14 +83,17 @@ def _name_apart(steps: list[Step]) -> None:
             operation.name = name if seen[name] == 1 else f"{name}__{seen[name]}"
 
 
-def _before_classifying(steps: list[Step], output: Slot) -> Slot:
-    """A classifier gives up its softmax and the dense layer that feeds it."""
-    *earlier, last = steps
-    is_softmax = getattr(last.operation, "activation", None) is keras.activations.softmax
-    if not (is_softmax or isinstance(last.operation, layers.Softmax)):
-        return output
-    dense = (step for step in (last, *earlier[::-1]) if isinstance(step.operation, layers.Dense))
-    return next(dense, last).inputs[0]
+def _before_classifying(steps: list[Step], output: Slot, tensors: dict[Slot, Any]) -> Slot:
+    """A classifier gives up its last kernel. It ends in probabilities, or in a few logits."""
+    is_classifier = math.prod(tensors[output].shape[1:]) < _FEWEST_FEATURES
+    for step in reversed(steps):
+        activation = getattr(step.operation, "activation", None)
+        is_classifier |= activation in _TO_PROBABILITIES or isinstance(
+            step.operation, layers.Softmax
+        )
+        if any(len(weight.shape) > 1 for weight in step.weights):
+            return step.inputs[0] if is_classifier else output
+    raise InputError("it has no kernels, and so nothing that it has learned")
 
 
 def _pooled(x: keras.KerasTensor, network: keras.Model) -> keras.KerasTensor:

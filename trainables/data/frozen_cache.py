@@ -8,6 +8,7 @@ import os
 import shutil
 import tempfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import IO
 
@@ -42,11 +43,27 @@ def find(name: str) -> Path | None:
     return path
 
 
+def find_intact(name: str) -> Path | None:
+    """For a file that `add` has named. One that fails its checksum is deleted."""
+    if (path := find(name)) is None:
+        return None
+    if _checksum_of(path, path.stat().st_size, path.stat().st_ino) == path.stem:
+        return path
+    path.unlink(missing_ok=True)
+    return None
+
+
+@cache
+def _checksum_of(path: Path, size: int, inode: int) -> str:
+    with path.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
 def add(content: IO[bytes], suffix: str) -> str:
     """Returns its name: the content's SHA-256, and the suffix."""
     content.seek(0)
     name: str = hashlib.file_digest(content, "sha256").hexdigest() + suffix  # type: ignore[call-overload]
-    if find(name) is None:
+    if find_intact(name) is None:
         make_room(content.seek(0, os.SEEK_END))
         content.seek(0)
         with tempfile.NamedTemporaryFile(dir=folder(), delete_on_close=False) as partial:

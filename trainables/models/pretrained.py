@@ -26,10 +26,13 @@ needs the `pretrained` extra. It has no `muon`."""
 class Backbone:
     """One that has been fetched, and saved as a chain of models that ends in a vector."""
 
+    source: str  # a preset's name, or an absolute path
     file: str  # in the cache and in the study: its SHA-256, and .keras
     stages: int  # how many of those models may train. Any before them embeds a transformer's input
     weights: int
-    # From pixels in 0-255 to what it was trained on; None if that is not known.
+    features: int
+    # From pixels in 0-255 to what it was trained on; None if that is not known, and empty
+    # if its own layers do it.
     scale: tuple[float, ...] | None
     offset: tuple[float, ...]
 

@@ -261,10 +261,15 @@ def _frozen_rows(checked: Plan) -> list[tuple[str, str]]:
 
     config, findings = checked.config, checked.findings
     rows = [
-        ("backbone", f"{name}: {one.stages} stages, {one.weights:,} weights, {one.file[:12]}")
+        (
+            "backbone",
+            f"{name}: {one.stages} stages, {one.weights:,} weights, {one.features} features",
+        )
         for name, one in findings.backbones.items()
     ]
-    shared = "run once for each image" if findings.backbones else findings.frozen_layers
+    shared = findings.frozen_layers
+    if findings.backbones:
+        shared = "run once for each image, where unfreeze leaves any and the cache has room"
     if not (shared and config.fast_path):
         return rows
     ours = config.space.keys() - findings.declared.keys()

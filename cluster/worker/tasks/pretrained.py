@@ -39,6 +39,11 @@ class PretrainedTask(BuiltInTask):
         self, precision: str, earlier: Findings | None, summary: DataSummary | None
     ) -> Findings:
         assert summary
+        frozen, most = self.config.space.get("frozen_epochs"), self.config.search.max_epochs
+        if frozen and (longest := max(frozen.representative_values())) >= most:
+            raise InputError(
+                f"space.frozen_epochs: {longest} leaves the backbone none of the {most} epochs"
+            )
         backbones = {name: self._fetched(name, summary.shape) for name in self._names()}
         return Findings(precision=precision, backbones=backbones)
 
@@ -76,12 +81,27 @@ class PretrainedTask(BuiltInTask):
 
                 backbone = fetch(str(self._local(name) or name), shape.image)
                 note.write_bytes(_BACKBONE.dump_json(backbone))
-            if backbone.scale is None and "normalization" not in self.config.space:
-                raise InputError(
-                    "it does not say how its pixels were scaled; set space.normalization, or "
-                    "save it with its preprocessing"
-                )
+            self._require_one_scaling(name, backbone)
         return backbone
+
+    def _require_one_scaling(self, name: str, backbone: Backbone) -> None:
+        domain = self.config.space.get("normalization")
+        is_set = domain is not None and name in domain.when.get("backbone", [name])
+        for_one = "`when: {backbone: NAME}` limits it to one backbone"
+        if backbone.scale is None and not is_set:
+            raise InputError(
+                "it does not say how its pixels were scaled; save it with its preprocessing, or "
+                f"set space.normalization ({for_one})"
+            )
+        if (
+            backbone.scale == ()
+            and domain
+            and is_set
+            and set(domain.representative_values()) != {"none"}
+        ):
+            raise InputError(
+                f"it scales its own pixels, so space.normalization would do it twice; {for_one}"
+            )
 
     def _local(self, name: str) -> Path | None:
         if "://" in name:

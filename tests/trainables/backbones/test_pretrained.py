@@ -111,7 +111,9 @@ def test_a_study_keeps_its_backbone_and_its_checkpoints_leave_it_out(quick):
     assert stored.keys() == {".keras", ".npz"}
     with zipfile.ZipFile(quick.checkpoints()[0]) as checkpoint:
         assert checkpoint.getinfo("weights.npz").file_size < stored[".npz"] / 4
-    shutil.rmtree(frozen_cache.folder())
+    assert str(quick.folder / "net.keras") in study.suggest(quick.study)
+    for cached in frozen_cache.folder().iterdir():
+        cached.write_bytes(b"damaged")
     assert study.export(quick.study, "model.keras").about["libraries"] == ["keras"]
 
 
@@ -132,16 +134,34 @@ def test_a_fine_tuning_that_unfreezes_midway_is_exact_across_a_kill(project, bac
 
 
 @pytest.mark.parametrize(
-    ("name", "message"),
+    "top",
     [
-        ("gone.keras", "no file or folder gone.keras"),
-        ("timm/resnet18", "write hf://timm/resnet18"),
-        ("raw.keras", "set space.normalization"),
-        ("toy.keras", "toy.keras: cannot load it"),
+        lambda: [layers.GlobalAveragePooling2D(), layers.Dense(1, "sigmoid")],
+        lambda: [layers.GlobalAveragePooling2D(), layers.Dense(2)],
+        lambda: [layers.Conv2D(50, 1), layers.GlobalAveragePooling2D(), layers.Softmax()],
     ],
 )
-def test_a_backbone_that_cannot_serve_is_refused(quick, name, message):
-    configure(quick, space={"backbone": name})
+def test_a_classifier_gives_up_its_last_layer_and_its_penalties(tmp_path, top):
+    body = [layers.Rescaling(1 / 255), layers.Conv2D(40, 3, kernel_regularizer="l2")]
+    keras.Sequential([keras.Input((8, 8, 3)), *body, *top()]).save(tmp_path / "net.keras")
+    backbone = fetch(str(tmp_path / "net.keras"), (8, 8, 3))
+    assert backbone.features == 40
+    assert not keras.saving.load_model(frozen_cache.find(backbone.file)).losses
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        ({"backbone": "gone.keras"}, "no file or folder gone.keras"),
+        ({"backbone": "timm/resnet18"}, "write hf://timm/resnet18"),
+        ({"backbone": "raw.keras"}, "set space.normalization"),
+        ({"backbone": "toy.keras"}, "toy.keras: cannot load it"),
+        ({"normalization": "unit"}, "would do it twice"),
+        ({"unfreeze": 1, "frozen_epochs": 3}, "leaves the backbone none"),
+    ],
+)
+def test_a_backbone_that_cannot_serve_is_refused(quick, space, message):
+    configure(quick, space=space)
     save_backbone(quick.folder / "raw.keras", scales=False)
     shutil.copy("toy.py", "toy.keras")
     with pytest.raises(InputError, match=message):
