@@ -13,8 +13,11 @@ import tensorflow as tf
 
 from trainables.fast_path.optimizer_internals import adam_slots, is_plain_adam, unwrapped
 from trainables.fast_path.shortcuts import is_replaced
+from trainables.layers import all_layers
+from trainables.patching import replaced
 
 _SHORT_ROW = 8
+_MAY_HAVE_GELU = (keras.layers.Activation, keras.layers.Dense)
 
 
 def fuse(model: keras.Model) -> None:
@@ -26,14 +29,14 @@ def fuse(model: keras.Model) -> None:
 
 
 def _fuse_layers(model: keras.Model) -> None:
-    for layer in model.layers:
-        if isinstance(layer, keras.Model):
-            _fuse_layers(layer)
-        elif type(layer) is keras.layers.BatchNormalization:
+    for layer in all_layers(model):
+        if type(layer) is keras.layers.BatchNormalization:
             if layer.variable_dtype == "float32" and not (layer.renorm or layer.synchronized):
                 _replace(layer, "call", _batch_norm)
-        elif type(layer) is keras.layers.Activation and layer.activation is keras.activations.gelu:
-            _replace(layer, "call", _activate)
+        elif type(layer) in _MAY_HAVE_GELU and layer.activation is keras.activations.gelu:
+            _replace(layer, "call", _with_gelu)
+        elif type(layer) in (keras.layers.DepthwiseConv2D, keras.layers.SeparableConv2D):
+            _replace(layer, "call", _depthwise)
         elif type(layer) is keras.layers.Conv2D and layer.compute_dtype == "bfloat16":
             _replace(layer, "convolution_op", _convolve)
 
@@ -56,9 +59,26 @@ def _convolve(layer: keras.layers.Conv2D, plain: Any, inputs: Any, kernel: Any) 
     return tf.transpose(tf.squeeze(outputs, 0), (2, 0, 1, 3))
 
 
-def _activate(layer: keras.layers.Activation, plain: Any, inputs: Any) -> Any:
-    fits = isinstance(inputs, tf.Tensor) and inputs.dtype in (tf.float32, tf.bfloat16, tf.float16)
-    return _gelu(inputs) if fits and layer.activation is keras.activations.gelu else plain(inputs)
+def _depthwise(layer: keras.Layer, plain: Any, inputs: Any) -> Any:
+    """oneDNN's gradient is many times slower for an image that is smaller than the kernel."""
+    is_usual = layer.strides == layer.dilation_rate == (1, 1) and layer.padding == "same"
+    sides = inputs.shape[1:3] if is_usual and layer.data_format == "channels_last" else ()
+    if not any(side and side < size for side, size in zip(sides, layer.kernel_size, strict=False)):
+        return plain(inputs)
+    margins = [((size - 1) // 2, size // 2) for size in layer.kernel_size]
+    with replaced(layer, "padding", "valid"):
+        return plain(tf.pad(inputs, [(0, 0), *margins, (0, 0)]))
+
+
+def _with_gelu(layer: keras.Layer, plain: Any, *args: Any, **options: Any) -> Any:
+    def activate(x: Any) -> Any:
+        fits = isinstance(x, tf.Tensor) and x.dtype in (tf.float32, tf.bfloat16, tf.float16)
+        return _gelu(x) if fits else keras.activations.gelu(x)
+
+    if layer.activation is not keras.activations.gelu:
+        return plain(*args, **options)
+    with replaced(layer, "activation", activate):
+        return plain(*args, **options)
 
 
 @tf.custom_gradient  # type: ignore[untyped-decorator]

@@ -236,3 +236,26 @@ def test_a_narrow_convolution_runs_along_the_batch_with_the_same_result(padding,
     assert ("Conv3D" in {op.type for op in graph.graph.get_operations()}) == (stride == 1)
     for ours, theirs in zip(graph(), plain, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=0.03 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize("side", [1, 2, 6])
+def test_depthwise_and_gelu_layers_keep_their_outputs_and_gradients(side):
+    fresh_session("float32", 0)
+    inner = [
+        layers.DepthwiseConv2D(3, padding="same"),
+        layers.SeparableConv2D(4, (4, 5), padding="same"),
+        layers.Dense(3, "gelu"),
+    ]
+    model = keras.Sequential([keras.Input((side, side, 4)), *inner])
+    images = np.random.default_rng(0).normal(0, 3, (2, side, side, 4)).astype(np.float32)
+
+    def outputs_and_gradients():
+        with tf.GradientTape() as tape:
+            outputs = model(images)
+        return [outputs, *tape.gradient(outputs, model.trainable_weights)]
+
+    expected, config = outputs_and_gradients(), [layer.get_config() for layer in inner]
+    fuse(model)
+    for found, wanted in zip(outputs_and_gradients(), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
+    assert [layer.get_config() for layer in inner] == config
