@@ -219,3 +219,16 @@ def pretend_cards(project, monkeypatch, count, mebibytes=24000, listing=""):
     monkeypatch.setenv("PATH", f"{project.folder}:{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     return project
+
+
+def save_backbone(path, width=16, scales=True):
+    import keras
+    from keras import layers
+
+    keras.utils.set_random_seed(0)
+    x = inputs = keras.Input((None, None, 3))
+    x = layers.Rescaling(1 / 255)(x) if scales else x
+    for filters in (16, width, 32):
+        x = layers.BatchNormalization()(layers.Conv2D(filters, 3, 2, "same")(x))
+        x = layers.Add()([x, layers.Conv2D(filters, 3, padding="same", activation="relu")(x)])
+    keras.Model(inputs, layers.Dropout(0.5)(x)).save(path)

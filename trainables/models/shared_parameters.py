@@ -45,6 +45,18 @@ _MAY_PLATEAU = Condition(
 _ON_PLATEAU = Condition(
     f"{_PLATEAU} and has plateau_patience", ("schedule", "plateau_patience"), on_plateau
 )
+_AUGMENTATIONS = (
+    "flip",
+    "shift",
+    "cutout",
+    "random_crop",
+    "rotation",
+    "color_jitter",
+    "rand_augment",
+)
+_AUGMENTED = Condition(
+    "images are augmented one by one", _AUGMENTATIONS, lambda v: any(map(v.get, _AUGMENTATIONS))
+)
 _NOT_A_CYCLE = Condition(
     "schedule is not 1cycle", ("schedule",), lambda v: v["schedule"] != "1cycle"
 )
@@ -89,7 +101,7 @@ LOOP = (
     Parameter("views", int, None,
               "Augment each image in only this many ways, in turn, so that "
               "[frozen layers](photos.md#frozen-layers-run-once) can still be shared", least=1,
-              most=100),
+              most=100, read_when=_AUGMENTED),
     Parameter("test_flip", bool, False,
               "Average each image's output with its mirror's, in validation and in the export"),
     Parameter("test_shift", int, 0,

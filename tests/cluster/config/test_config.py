@@ -8,7 +8,7 @@ from cluster import study
 from cluster.config.loading import load, parse_setting
 from cluster.study import InputError
 from scripts.parameter_tables import page
-from tests.support import ROOT
+from tests.support import ROOT, save_backbone, write_digits
 
 CLEAN = """\
 name: demo
@@ -173,7 +173,12 @@ def test_a_huge_grid_needs_a_cap_and_is_then_not_expanded(quick):
 
 @pytest.mark.parametrize("name", [path.stem for path in sorted(ROOT.glob("configs/*.yaml"))])
 def test_each_shipped_config_can_be_written_and_checks(project, name):
-    assert study.check(study.init(name)).epochs > 0
+    settings = {}
+    if name == "photos":  # which needs the user's photos, and would download its backbone
+        write_digits(project.folder / "photos")
+        save_backbone(project.folder / "net.keras")
+        settings = {"space.backbone": "net.keras", "data.image_size": 8, "data.test": None}
+    assert study.check(study.init(name), settings).epochs > 0
 
 
 def test_init_keeps_a_file_that_the_user_has_edited(project):

@@ -15,7 +15,7 @@ from PIL import Image
 from cluster import study
 from cluster.config.schema import Data
 from cluster.worker.data import load_data
-from tests.support import KilledError, digits, wait_for
+from tests.support import KilledError, digits, save_backbone, wait_for
 from trainables.backbones.fetching import fetch
 from trainables.data import frozen_cache
 from trainables.data.images import DataShape
@@ -26,16 +26,6 @@ from trainables.training.classifier import Classifier
 from trainables.training.recipes import PretrainedRecipe
 
 DIGITS = {"dataset": "digits", "limit": 300, "validation": 0.25, "image_size": 16}
-
-
-def save_backbone(path, width=16, scales=True):
-    keras.utils.set_random_seed(0)
-    x = inputs = keras.Input((None, None, 3))
-    x = layers.Rescaling(1 / 255)(x) if scales else x
-    for filters in (16, width, 32):
-        x = layers.BatchNormalization()(layers.Conv2D(filters, 3, 2, "same")(x))
-        x = layers.Add()([x, layers.Conv2D(filters, 3, padding="same", activation="relu")(x)])
-    keras.Model(inputs, layers.Dropout(0.5)(x)).save(path)
 
 
 def configure(project, width=16, space=(), **keys):

@@ -17,6 +17,7 @@ from cluster.store.directory import Store
 from cluster.worker.data import load_data, silent
 from tests.support import DIGITS, ROOT, KilledError, digits
 from trainables import user_code
+from trainables.models.shared_parameters import LOOP
 from trainables.training.batches import Encoding, TrainingBatches
 from trainables.training.engine import fresh_session
 
@@ -70,7 +71,7 @@ class Shuffled(keras.utils.PyDataset):
         self.begin(0)
 
     def begin(self, epoch, logs=None):
-        values = {"batch_size": 32, "flip": False, "shift": 0, "cutout": 0}
+        values = {parameter.name: parameter.default for parameter in LOOP}
         self.batches = TrainingBatches(self.data, Encoding((8, 8, 1), None), values, 0, epoch + 1)
 
     def __len__(self):

@@ -41,6 +41,7 @@ NEEDS = {
     "padding": {"blocks": 1},
     "stride": {"blocks": 1},
     "clip_value": {"clip_norm": 1.0},
+    "views": {"shift": 1},
 }
 
 
@@ -91,8 +92,8 @@ def other_values(parameter, now):
 
 def each_parameter():
     seen = set()
-    for model, described in MODELS.items():
-        parameters = described.parameters
+    for model in SMALL:  # test_pretrained.py has the model that needs a backbone
+        parameters = MODELS[model].parameters
         for name, parameter in parameters.declared.items():
             # The optimizer and the loop are one code for all; the layers are each model's own.
             own = model == "fast_cnn" and name in (
@@ -140,12 +141,13 @@ def outcome(data, model, precision, params):
 
 @pytest.mark.long
 @pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", SMALL)
 def test_each_parameter_changes_what_each_model_learns(digits, monkeypatch, model, precision):
     monkeypatch.setattr(engine, "_idle", type(engine._idle)(maxlen=2))  # these run eagerly
     # With fewer units, all may be dead.
     common = {"learning_rate": 0.02} | {n: 8 for n in ("width", "units") if n in SMALL[model]}
     changed = {"clip_value": 1e-3, "clip_norm": 1e-3, "activation": "tanh", "schedule": "cosine"}
+    changed["rotation"] = 30
     declared, baselines, idle = MODELS[model].parameters.declared, {}, []
     names = [*declared, *(f"{name}_1" for name in declared if declared[name].layers)]
     for name in names:

@@ -113,7 +113,7 @@ def test_plateaus_and_patience_follow_the_validation_loss_across_a_pause(digits,
 
 
 def test_an_epoch_shows_every_image_and_flips_it_in_alternate_epochs(digits):
-    values = {"batch_size": 64, "shift": 0, "cutout": 0, "flip": True}
+    values = BuiltInRecipe("mlp", {"batch_size": 64, "flip": True}).values
     first, second = (
         TrainingBatches(digits, Encoding((8, 8, 1), None), values, 0, e) for e in (1, 2)
     )
